@@ -1,0 +1,1 @@
+//! Run a job on the cheapest GPU pod that fits, and never forget the pod.

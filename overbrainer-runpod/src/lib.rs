@@ -1,0 +1,1 @@
+//! The Runpod provider for overbrainer.
