@@ -1,0 +1,156 @@
+//! The catalog routes, and network volumes.
+
+use serde_json::{Value, json};
+
+use super::Call;
+use super::reply::{Problem, Reply, dollars, ok};
+use crate::emulator::Faults;
+use crate::emulator::catalog::{
+    CPUS, CUDA_VERSIONS, DATA_CENTERS, GPUS, Gpu, MAX_GPUS, MAX_VCPUS, pick_cuda,
+};
+use crate::emulator::pod::Volume;
+
+const AVAILABILITY_FILTERS: &[&str] =
+    &["count", "cloud", "countryCodes", "minCudaVersion", "cudaVersions", "minVcpuCount", "minRam"];
+
+pub(super) fn gpus(call: &Call) -> Reply {
+    let with_availability = wants_availability(call)?;
+    if !with_availability && AVAILABILITY_FILTERS.iter().any(|name| call.parameter(name).is_some())
+    {
+        return Err(Problem::new(400, "availability filters need include=AVAILABILITY"));
+    }
+    let (min_cuda, allowed_cuda) = (call.parameter("minCudaVersion"), call.list("cudaVersions"));
+    if min_cuda.is_some() && !allowed_cuda.is_empty() {
+        return Err(Problem::new(400, "minCudaVersion and cudaVersions are mutually exclusive"));
+    }
+    let any_cuda = min_cuda.is_none() && allowed_cuda.is_empty();
+    let community = call.choice("cloud", &["SECURE", "COMMUNITY"])? == Some("COMMUNITY");
+    let number = |name| Ok(call.number(name, 1..=1_000_000)?.unwrap_or(1) as u32);
+    let (count, min_vcpus, min_ram) =
+        (number("count")?, number("minVcpuCount")?, number("minRam")?);
+    let faults = &call.cloud.state().faults;
+
+    let describe = |gpu: &Gpu| {
+        let price = |cents: Option<u64>| dollars(cents.unwrap_or(0) * 10_000);
+        let max_count = |cents: Option<u64>| cents.map_or(0, |_| MAX_GPUS);
+        let mut json = json!({
+            "id": gpu.id,
+            "name": gpu.name,
+            "pool": null,
+            "manufacturer": if gpu.is_nvidia() { "NVIDIA" } else { "AMD" },
+            "memory": gpu.vram,
+            "secure": gpu.secure.is_some(),
+            "community": gpu.community.is_some(),
+            "price": {"secure": price(gpu.secure), "community": price(gpu.community)},
+            "maxCount": {"secure": max_count(gpu.secure), "community": max_count(gpu.community)},
+        });
+        if with_availability {
+            let available = in_stock(faults, gpu.id)
+                && gpu.cents(community).is_some()
+                && count <= MAX_GPUS
+                && gpu.vcpus * count >= min_vcpus
+                && gpu.ram * count >= min_ram
+                && (any_cuda || gpu.is_nvidia() && pick_cuda(min_cuda, &allowed_cuda).is_some());
+            add_availability(&mut json, available);
+            if gpu.is_nvidia() {
+                json["cudaVersions"] = CUDA_VERSIONS
+                    .iter()
+                    .map(|version| json!({"version": version, "available": available}))
+                    .collect();
+            }
+        }
+        json
+    };
+    ok(json!({"gpus": GPUS.iter().map(describe).collect::<Value>()}))
+}
+
+pub(super) fn cpus(call: &Call) -> Reply {
+    let with_availability = wants_availability(call)?;
+    let faults = &call.cloud.state().faults;
+    let cpus = CPUS.iter().map(|cpu| {
+        let price = dollars(cpu.micros_per_vcpu);
+        let mut json = json!({
+            "id": cpu.id,
+            "name": cpu.name,
+            "group": cpu.id[..4].to_uppercase(),
+            "vcpu": {"min": 2, "max": MAX_VCPUS},
+            "ramGbPerVcpu": f64::from(cpu.ram_per_vcpu),
+            "price": {"securePerVcpu": price, "serverlessPerVcpu": price},
+        });
+        if with_availability {
+            add_availability(&mut json, in_stock(faults, cpu.id));
+        }
+        json
+    });
+    ok(json!({"cpus": cpus.collect::<Value>()}))
+}
+
+pub(super) fn data_centers(call: &Call) -> Reply {
+    let (regions, include) = (call.list("regions"), call.list("include"));
+    let faults = &call.cloud.state().faults;
+    let stock = |id: &str, name: &str| json!({"id": id, "name": name, "availability": level(in_stock(faults, id))});
+    let wanted = DATA_CENTERS
+        .iter()
+        .filter(|(_, region)| regions.is_empty() || regions.iter().any(|wanted| wanted == region));
+    let described = wanted.map(|(id, region)| {
+        let mut json = json!({
+            "id": id,
+            "name": id,
+            "region": region,
+            "globalNetwork": false,
+            "networkVolumeTypes": ["STANDARD"],
+            "compliance": [],
+        });
+        if include.iter().any(|part| part == "GPU_AVAILABILITY") {
+            json["gpuAvailability"] = GPUS.iter().map(|gpu| stock(gpu.id, gpu.name)).collect();
+        }
+        if include.iter().any(|part| part == "CPU_AVAILABILITY") {
+            json["cpuAvailability"] = CPUS.iter().map(|cpu| stock(cpu.id, cpu.name)).collect();
+        }
+        json
+    });
+    ok(json!({"dataCenters": described.collect::<Value>()}))
+}
+
+pub(super) fn volumes(call: &Call) -> Reply {
+    let state = call.cloud.state();
+    ok(
+        json!({"networkVolumes": call.volumes(&state.volumes).iter().map(describe_volume).collect::<Value>()}),
+    )
+}
+
+pub(super) fn volume(call: &Call, id: &str) -> Reply {
+    let state = call.cloud.state();
+    let volume = call.volumes(&state.volumes).iter().find(|volume| volume.id == id);
+    ok(describe_volume(volume.ok_or_else(|| Problem::new(404, "network volume not found"))?))
+}
+
+fn describe_volume(volume: &Volume) -> Value {
+    json!({"id": volume.id, "name": volume.id, "size": volume.size, "dataCenter": volume.data_center, "type": "STANDARD"})
+}
+
+fn wants_availability(call: &Call) -> Result<bool, Problem> {
+    let include = call.choice("include", &["AVAILABILITY"])?;
+    if include.is_some() != call.choice("product", &["POD", "CLUSTER", "SERVERLESS"])?.is_some() {
+        return Err(Problem::new(400, "include=AVAILABILITY and product must be given together"));
+    }
+    Ok(include.is_some())
+}
+
+fn in_stock(faults: &Faults, id: &str) -> bool {
+    faults.stale_catalog || !faults.sold_out.iter().any(|sold_out| sold_out == id)
+}
+
+fn level(available: bool) -> &'static str {
+    if available { "HIGH" } else { "NONE" }
+}
+
+fn add_availability(json: &mut Value, available: bool) {
+    json["availability"] = json!(level(available));
+    if available {
+        json["dataCenters"] = DATA_CENTERS
+            .iter()
+            .map(|(id, _)| json!({"id": id, "name": id, "availability": "HIGH"}))
+            .collect();
+    }
+}

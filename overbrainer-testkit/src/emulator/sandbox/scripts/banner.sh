@@ -1,0 +1,4 @@
+# shellcheck shell=sh
+echo '=========='
+echo 'Welcome to the chatty image!'
+echo '=========='
