@@ -1,0 +1,10 @@
+//! The emulator, driven from outside with curl and ssh.
+#![cfg(target_os = "linux")]
+#![allow(clippy::unwrap_used, reason = "a helper's panic fails its test")]
+
+mod api;
+mod binary;
+mod faults;
+mod pods;
+mod ssh;
+mod support;
