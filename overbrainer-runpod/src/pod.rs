@@ -1,0 +1,80 @@
+//! Reads Runpod's description of a pod. Only its id is required.
+
+use overbrainer_core::{Endpoint, PodInfo, PodState};
+use serde_json::Value;
+
+use crate::order::Disks;
+use crate::reply::{price, whole};
+
+/// The variable in a pod's environment that holds its marker.
+pub(crate) const MARKER: &str = "OVERBRAINER_MARKER";
+
+pub(crate) fn is_terminated(json: &Value) -> bool {
+    json["status"] == "TERMINATED"
+}
+
+pub(crate) fn read(json: &Value) -> Option<PodInfo> {
+    let id = text(&json["id"])?;
+    let name = text(&json["name"]).unwrap_or_default();
+    let marker = text(&json["env"][MARKER]).map(Into::into);
+    let mut pod = PodInfo::new(id.into(), name.into(), marker, state(json));
+    pod.gpu_type = text(&json["gpu"]["id"]).or(text(&json["cpu"]["id"])).map(Into::into);
+    pod.data_center = text(&json["dataCenterId"]).map(Into::into);
+    pod.price = price(&json["cost"]);
+    let disks = Disks {
+        container_gb: whole(&json["disk"]).into(),
+        persistent_gb: whole(&json["mounts"]["persistent"]["size"]).into(),
+    };
+    let stopped = pod.state == PodState::Stopped;
+    pod.storage_price = if stopped { disks.stopped_price() } else { disks.running_price() };
+    Some(pod)
+}
+
+/// `RUNNING` shows from creation on, so only the runtime and the address tell progress.
+fn state(json: &Value) -> PodState {
+    match (json["status"].as_str(), endpoint(&json["ssh"]["direct"])) {
+        (Some("EXITED"), _) => PodState::Stopped,
+        (Some("ERROR"), _) => PodState::Failed("Runpod reports an error on the pod".into()),
+        (_, Some(endpoint)) => PodState::Reachable(endpoint),
+        _ if json["runtime"].is_object() => PodState::Starting,
+        _ => PodState::Active,
+    }
+}
+
+fn endpoint(direct: &Value) -> Option<Endpoint> {
+    Some(Endpoint {
+        host: text(&direct["host"])?.into(),
+        port: u16::try_from(whole(&direct["port"])).ok().filter(|port| *port > 0)?,
+        user: text(&direct["username"]).unwrap_or("root").into(),
+    })
+}
+
+fn text(json: &Value) -> Option<&str> {
+    json.as_str().filter(|text| !text.is_empty())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_pod_with_nulls_and_an_unknown_status_counts_as_billing() {
+        let json = json!({"id": "a", "status": "MIGRATING", "env": null, "ssh": 3, "cost": 0});
+        let pod = read(&json).unwrap();
+        assert_eq!((pod.state, pod.price, pod.marker), (PodState::Active, None, None));
+    }
+
+    #[test]
+    fn a_running_container_without_a_whole_address_is_starting() {
+        let json = json!({"runtime": {}, "ssh": {"direct": {"host": "h", "port": null}}});
+        assert_eq!(state(&json), PodState::Starting);
+    }
+
+    #[test]
+    fn a_stopped_pod_is_stopped_though_its_old_address_still_shows() {
+        let json = json!({"status": "EXITED", "ssh": {"direct": {"host": "h", "port": 22}}});
+        assert_eq!(state(&json), PodState::Stopped);
+    }
+}
