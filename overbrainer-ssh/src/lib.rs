@@ -1,1 +1,53 @@
 //! The SSH transport for overbrainer.
+//!
+//! [`Ssh`] starts an sshd of its own on each pod and talks to it through libssh2. It needs no `ssh`
+//! program, agent or files on the client.
+
+mod connection;
+mod handshake;
+mod keys;
+mod pipes;
+mod pump;
+mod wire;
+
+use async_trait::async_trait;
+use overbrainer_core::{Connection, Endpoint, Transport, TransportBoot, TransportError};
+use secrecy::SecretString;
+
+use crate::connection::SshConnection;
+use crate::keys::Keys;
+
+/// Reaches pods over SSH, with a fresh client key and a pinned host key for each run.
+///
+/// Its connections belong to the tokio runtime that opened them.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Ssh;
+
+#[async_trait]
+impl Transport for Ssh {
+    fn credentials(&self) -> Result<SecretString, TransportError> {
+        keys::generate()
+    }
+
+    fn boot(&self, credentials: &SecretString) -> Result<TransportBoot, TransportError> {
+        let keys = Keys::parse(credentials)?;
+        // Providers limit a create call's size, so the comments stay home.
+        let lines = include_str!("boot.sh").lines();
+        let code = lines.filter(|line| !line.is_empty() && !line.trim_start().starts_with('#'));
+        let env = [("OB_SSH_CLIENT", keys.client_public), ("OB_SSH_HOST", keys.host_private)];
+        Ok(TransportBoot {
+            script: code.collect::<Vec<_>>().join("\n"),
+            env: env.map(|(name, value)| (name.to_owned(), value)).into(),
+            ports: vec![22],
+        })
+    }
+
+    async fn connect(
+        &self,
+        endpoint: &Endpoint,
+        credentials: &SecretString,
+    ) -> Result<Box<dyn Connection>, TransportError> {
+        let wire = handshake::connect(endpoint, &Keys::parse(credentials)?).await?;
+        Ok(Box::new(SshConnection::new(wire)?))
+    }
+}
