@@ -30,13 +30,14 @@ struct Window {
     /// Not counting the requests that are under way.
     left: u32,
     resets: Instant,
-    reported: Instant,
+    /// When a reply last stated `left`. Until one does, it is our own count.
+    reported: Option<Instant>,
 }
 
 impl Window {
     fn new(name: &str, quota: u32, seconds: u32, now: Instant) -> Self {
         let length = Duration::from_secs(seconds.into());
-        Self { name: name.into(), quota, length, left: quota, resets: now + length, reported: now }
+        Self { name: name.into(), quota, length, left: quota, resets: now + length, reported: None }
     }
 
     fn wait(&self, now: Instant, priority: Priority, flying: u32, idle: Duration) -> Duration {
@@ -44,7 +45,8 @@ impl Window {
         let rest = self.resets.saturating_duration_since(now);
         let reserve = self.quota.div_ceil(5).min(LARGEST_RESERVE).min(self.quota / 2);
         match (priority, left.saturating_sub(reserve)) {
-            (Priority::Urgent, _) if left > 0 => Duration::ZERO,
+            // A mere guess never keeps a pod billing.
+            (Priority::Urgent, _) if left > 0 || self.reported.is_none() => Duration::ZERO,
             (_, 0) => rest,
             _ if left > self.quota / 2 => Duration::ZERO,
             // Spread evenly, the spare requests last until the window resets.
@@ -97,26 +99,28 @@ impl Budget {
         Ok(())
     }
 
-    /// Ends a request that was admitted at `sent`. Without a reply it still counts as spent.
+    /// Ends a request that was admitted at `sent`. One without a reply costs nothing, or an outage
+    /// would empty the budget; if Runpod did count it, the next reply says so.
     pub fn settle(&mut self, sent: Instant, now: Instant, report: Option<&Report>) {
         self.flying = self.flying.saturating_sub(1);
-        if let Some(report) = report.filter(|report| !report.policy.is_empty()) {
+        let Some(report) = report else { return };
+        self.answered = true;
+        self.barred_until = self.barred_until.max(now + report.retry_after);
+        if !report.policy.is_empty() {
             self.adopt(&report.policy, now);
         }
         for window in &mut self.windows {
-            let mut stated = report.iter().flat_map(|report| &report.left);
-            let Some((_, left, seconds)) = stated.find(|(name, ..)| *name == window.name) else {
-                window.left = window.left.saturating_sub(1);
-                continue;
-            };
-            // Replies to overlapping requests come in any order, so the lowest count is the latest.
-            window.left = if sent >= window.reported { *left } else { window.left.min(*left) };
-            window.resets = now + Duration::from_secs((*seconds).max(1).into());
-            window.reported = now;
-        }
-        if let Some(report) = report {
-            self.answered = true;
-            self.barred_until = self.barred_until.max(now + report.retry_after);
+            match report.left.iter().find(|(name, ..)| *name == window.name) {
+                Some(&(_, left, seconds)) => {
+                    // Of requests that overlap, the one with the lowest count was the last.
+                    let overlaps = Some(sent) < window.reported;
+                    window.left = if overlaps { window.left.min(left) } else { left };
+                    window.resets = now + Duration::from_secs(seconds.max(1).into());
+                    window.reported = Some(now);
+                }
+                None if window.reported.is_none() => window.left = window.left.saturating_sub(1),
+                None => {}
+            }
         }
     }
 

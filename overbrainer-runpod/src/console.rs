@@ -16,14 +16,14 @@ const QUIET: Duration = Duration::from_millis(500);
 const LONGEST_READ: Duration = Duration::from_secs(5);
 
 pub(crate) async fn console(api: &Api, id: &PodId) -> Result<Console, ProviderError> {
-    match tokio::join!(log(api, id, "system"), log(api, id, "container")) {
-        (Err(error), Err(_)) => Err(error),
+    let (system, container) = match tokio::join!(log(api, id, "system"), log(api, id, "container"))
+    {
+        (Err(error), Err(_)) => return Err(error),
         // Half of it may still explain a boot.
-        (system, container) => Ok(Console {
-            system: system.unwrap_or_default(),
-            container: container.unwrap_or_default(),
-        }),
-    }
+        (system, container) => (system.unwrap_or_default(), container.unwrap_or_default()),
+    };
+    let starts = system.iter().filter(|line| line.starts_with("start container")).count();
+    Ok(Console { system, container, starts })
 }
 
 async fn log(api: &Api, id: &PodId, source: &str) -> Result<Vec<String>, ProviderError> {

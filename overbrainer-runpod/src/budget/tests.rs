@@ -66,10 +66,24 @@ fn retry_after_holds_every_request_back() {
 }
 
 #[test]
-fn without_usable_headers_the_documented_quotas_hold() {
+fn without_usable_headers_the_documented_quotas_pace_polls_alone() {
     let now = Instant::now();
     let garbage = report(200, &[("ratelimit", "x;r=-1,,;"), ("ratelimit-policy", "180")]);
-    assert_eq!(burst(&mut told(now, &garbage), now, Urgent), 179);
+    assert_eq!(burst(&mut told(now, &garbage), now, Poll), 89);
+    assert_eq!(burst(&mut told(now, &garbage), now, Urgent), 1000);
+}
+
+#[test]
+fn an_outage_does_not_empty_the_budget() {
+    let now = Instant::now();
+    let mut budget = told(now, &minute(180, 60));
+    for _ in 0..1000 {
+        for reply in [None, Some(&report(502, &[]))] {
+            budget.admit(now, Urgent).unwrap();
+            budget.settle(now, now, reply);
+        }
+    }
+    assert_eq!(budget.admit(now, Poll), Ok(()));
 }
 
 #[test]
