@@ -1,0 +1,10 @@
+//! The provider against the emulator, which needs Linux and root, and against canned replies.
+#![cfg(target_os = "linux")]
+#![allow(clippy::unwrap_used)]
+
+mod create;
+mod offers;
+mod on_pod;
+mod pods;
+mod strangers;
+mod support;
