@@ -1,0 +1,82 @@
+//! Carries a run's events to any number of subscribers.
+//!
+//! Nothing is queued for a subscriber. Lifecycle events are few and are all kept, the log is in
+//! files, and of progress only the latest counts. So each subscriber reads at its own pace, and
+//! none can stall the driver or miss an event.
+
+use std::sync::Arc;
+
+use tokio::sync::{mpsc, watch};
+
+use crate::event::{Progress, RunEvent};
+
+/// All that has been published.
+#[derive(Default)]
+pub(super) struct Board {
+    pub history: Vec<RunEvent>,
+    /// The transfer that is under way, if it moved after the last event.
+    pub progress: Option<Progress>,
+    /// Whether nothing more will be.
+    pub closed: bool,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Bus(Arc<watch::Sender<Board>>);
+
+/// Tells when anything was published, or the log grew.
+pub(crate) struct Changes(pub(super) watch::Receiver<Board>);
+
+impl Bus {
+    pub(super) fn publish(&self, events: impl IntoIterator<Item = RunEvent>) {
+        self.0.send_if_modified(|board| {
+            let before = board.history.len();
+            board.history.extend(events);
+            let grew = board.history.len() > before;
+            board.progress = board.progress.filter(|_| !grew);
+            grew
+        });
+    }
+
+    pub fn progress(&self, progress: Progress) {
+        self.0.send_modify(|board| board.progress = Some(progress));
+    }
+
+    /// Says that the log may have grown.
+    pub fn wake(&self) {
+        self.0.send_modify(|_| {});
+    }
+
+    pub(super) fn close(&self) {
+        self.0.send_modify(|board| board.closed = true);
+    }
+
+    pub fn changes(&self) -> Changes {
+        Changes(self.0.subscribe())
+    }
+}
+
+impl Changes {
+    /// Waits for a change. False if there can be none.
+    pub async fn next(&mut self) -> bool {
+        self.0.changed().await.is_ok()
+    }
+}
+
+/// How the work on a pod speaks to the user.
+#[derive(Clone)]
+pub(crate) struct Reporter {
+    pub bus: Bus,
+    /// To the driver, which stores and publishes them in order with its own events.
+    notices: mpsc::UnboundedSender<String>,
+}
+
+impl Reporter {
+    pub(super) fn new(bus: Bus) -> (Self, mpsc::UnboundedReceiver<String>) {
+        let (notices, inbox) = mpsc::unbounded_channel();
+        (Self { bus, notices }, inbox)
+    }
+
+    pub fn notice(&self, message: String) {
+        let _ = self.notices.send(message);
+    }
+}

@@ -1,0 +1,209 @@
+//! The loop that drives one run: step the lifecycle, save it, publish, and only then act.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::Poll;
+
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Fuse};
+use tokio::sync::mpsc;
+use tokio::time::sleep;
+
+use super::effects::Effects;
+use super::handle::Inbox;
+use super::{Bus, Engine, Error, Reporter};
+use crate::event::{Event, RunEvent};
+use crate::lifecycle::{Action, Input, Lifecycle, Mode, Request};
+use crate::provider::{CreateError, ProviderError};
+use crate::remote::{Dialer, Launch, Remote};
+use crate::status::RunStatus;
+use crate::store::{DriverLock, Heading, Record, Seq, StoreError};
+
+/// What a new driver starts from.
+pub(super) struct Handover {
+    pub lock: DriverLock,
+    pub record: Record,
+    pub launch: Launch,
+    pub mode: Mode,
+    pub requests: Vec<Request>,
+    pub warnings: Vec<String>,
+}
+
+/// An input, with the number of the action that it ends, if it ends one. All go through one queue,
+/// so what an action tells on its way always comes before its outcome.
+pub(super) type Message = (Input, Option<u64>);
+
+struct InFlight {
+    number: u64,
+    action: Action,
+    work: Fuse<BoxFuture<'static, ()>>,
+}
+
+struct Driver<'a> {
+    engine: &'a Engine,
+    heading: Heading,
+    state: Lifecycle,
+    mode: Mode,
+    bus: Bus,
+    effects: Arc<Effects>,
+    messages: mpsc::UnboundedSender<Message>,
+    in_flight: Vec<InFlight>,
+    started: u64,
+    /// The last stored request that has been taken in.
+    answered: Seq,
+    /// The events that are not in the store yet, and why the last save failed.
+    unsaved: Vec<RunEvent>,
+    save_error: Option<StoreError>,
+}
+
+impl Engine {
+    pub(super) async fn drive(
+        &self,
+        handover: Handover,
+        bus: Bus,
+        mut inbox: Inbox,
+    ) -> Result<RunStatus, Error> {
+        let Handover { lock: _lock, record, launch, mode, mut requests, warnings } = handover;
+        let (heading, state) = (record.heading.clone(), record.state.clone());
+        if !state.is_open() {
+            return Ok(state.status(&heading, false, self.clock.now()));
+        }
+        let backend = self.backend(&heading.provider)?.clone();
+        let ((reporter, mut notices), (messages, mut outcomes)) =
+            (Reporter::new(bus.clone()), mpsc::unbounded_channel());
+        let workload = self.stand_in.clone().unwrap_or_else(|| {
+            let dialer = Dialer {
+                transport: backend.transport.clone(),
+                credentials: record.credentials.clone(),
+            };
+            Arc::new(Remote::new(record.clone(), &self.store, dialer, launch, reporter.clone()))
+        });
+        let effects = Arc::new(Effects::new(
+            self,
+            backend,
+            record,
+            workload,
+            mode,
+            reporter,
+            messages.clone(),
+        ));
+        let (in_flight, started, answered, unsaved, save_error) = Default::default();
+        let mut driver = Driver {
+            engine: self,
+            heading,
+            state,
+            mode,
+            bus,
+            effects,
+            messages,
+            in_flight,
+            started,
+            answered,
+            unsaved,
+            save_error,
+        };
+
+        // A request to yield was meant for an earlier driver.
+        requests.splice(
+            ..0,
+            driver.stored_requests().into_iter().filter(|request| *request != Request::Yield),
+        );
+        driver.step(Input::Begin(mode, requests), warnings);
+        while !driver.in_flight.is_empty() {
+            let wake_at = driver.state.wake_at();
+            let in_flight = &mut driver.in_flight;
+            let work = poll_fn(|context| {
+                in_flight.iter_mut().for_each(|flight| _ = flight.work.poll_unpin(context));
+                Poll::<()>::Pending
+            });
+            tokio::select! {
+                biased;
+                Some(request) = inbox.recv() => driver.step(Input::Request(request), None),
+                Some(notice) = notices.recv() => driver.step(Input::Tick, Some(notice)),
+                Some((input, ended)) = outcomes.recv() => {
+                    driver.in_flight.retain(|flight| Some(flight.number) != ended);
+                    driver.step(input, None);
+                }
+                () = self.clock.sleep_until(wake_at.unwrap_or_default()), if wake_at.is_some() => driver.step(Input::Tick, None),
+                () = sleep(self.clock.beat()) => driver.take_requests(),
+                () = work => {}
+            }
+        }
+        Ok(driver.state.status(&driver.heading, false, self.clock.now()))
+    }
+}
+
+impl Driver<'_> {
+    fn stored_requests(&mut self) -> Vec<Request> {
+        let stored =
+            self.engine.store.requests(&self.heading.id, self.answered).unwrap_or_default();
+        self.answered = stored.last().map_or(self.answered, |(seq, _)| *seq);
+        stored.into_iter().map(|(_, request)| request).collect()
+    }
+
+    fn take_requests(&mut self) {
+        for request in self.stored_requests() {
+            if request != Request::Yield || self.mode == Mode::Background {
+                self.step(Input::Request(request), None);
+            }
+        }
+    }
+
+    fn step(&mut self, input: Input, notices: impl IntoIterator<Item = String>) {
+        let (now, before) = (self.engine.clock.now(), self.state.clone());
+        tracing::debug!(?input);
+        let notices = notices.into_iter().map(|message| Event::Notice { message });
+        let events = notices.chain(self.state.step(now, input));
+        let mut events = Vec::from_iter(events.map(|event| RunEvent {
+            at: now,
+            run: self.heading.id.clone(),
+            event,
+        }));
+        self.unsaved.extend(events.iter().cloned());
+        if self.state != before || !self.unsaved.is_empty() || self.save_error.is_some() {
+            // Ending a pod must not depend on room in the store, so the run goes on without it.
+            let error = self
+                .engine
+                .store
+                .save(&self.heading.id, &self.state, &self.unsaved, self.answered)
+                .err();
+            match (&error, &self.save_error) {
+                (None, _) => self.unsaved.clear(),
+                (Some(error), None) => {
+                    let event = Event::Notice {
+                        message: format!("the run's record is falling behind: {error}"),
+                    };
+                    events.push(RunEvent { at: now, run: self.heading.id.clone(), event });
+                }
+                (Some(_), Some(_)) => {}
+            }
+            self.save_error = error;
+        }
+        self.bus.publish(events);
+        self.act();
+    }
+
+    /// Makes what is in flight match what the state wants.
+    fn act(&mut self) {
+        let wanted = self.state.actions();
+        self.in_flight.retain(|flight| wanted.contains(&flight.action));
+        for action in wanted {
+            if self.in_flight.iter().any(|flight| flight.action == action) {
+                continue;
+            }
+            tracing::debug!(?action);
+            let outcome = match (&action, &self.save_error) {
+                // A pod that is not on record could be forgotten.
+                (Action::Create(_), Some(error)) => {
+                    let refusal = CreateError::Refused(ProviderError::Refused(error.to_string()));
+                    std::future::ready(Input::Created(Err(refusal))).boxed()
+                }
+                _ => self.effects.clone().perform(action.clone(), self.state.clone()).boxed(),
+            };
+            self.started += 1;
+            let (number, messages) = (self.started, self.messages.clone());
+            let work = outcome.map(move |input| _ = messages.send((input, Some(number))));
+            self.in_flight.push(InFlight { number, action, work: work.boxed().fuse() });
+        }
+    }
+}

@@ -1,0 +1,205 @@
+//! Performs the lifecycle's actions. It decides nothing but how often to try.
+
+mod boot;
+mod ending;
+mod work;
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use tokio::sync::mpsc;
+
+pub(super) use self::ending::Patience;
+use self::work::Contact;
+use super::clock::Clock;
+use super::driver::Message;
+use super::{Backend, Engine, Reporter};
+use crate::ids::PodId;
+use crate::lifecycle::{Action, Input, Intent, Lifecycle, Mode, News, Pod, Task};
+use crate::offer::{Needs, Offer, Retention};
+use crate::outcome::Obstacle;
+use crate::provider::{CreateError, Endpoint, PodInfo, ProviderError, Site};
+use crate::remote::scripts::pod_request;
+use crate::spec::GpuSpec;
+use crate::store::{Record, Store};
+use crate::units::elapsed;
+use crate::workload::{Target, Workload};
+
+pub(super) struct Effects {
+    backend: Backend,
+    store: Store,
+    clock: Clock,
+    /// As it was when the driver began.
+    record: Record,
+    account: Mutex<String>,
+    workload: Arc<dyn Workload>,
+    contact: tokio::sync::Mutex<Contact>,
+    mode: Mode,
+    reporter: Reporter,
+    messages: mpsc::UnboundedSender<Message>,
+}
+
+/// The run's own pod, as it was when an action began.
+struct Subject<'a> {
+    pod: &'a Pod,
+    site: Site,
+}
+
+impl Subject<'_> {
+    fn on_volume(&self) -> bool {
+        self.pod.intent.offer.retention == Retention::Volume
+    }
+}
+
+impl Effects {
+    pub fn new(
+        engine: &Engine,
+        backend: Backend,
+        record: Record,
+        workload: Arc<dyn Workload>,
+        mode: Mode,
+        reporter: Reporter,
+        messages: mpsc::UnboundedSender<Message>,
+    ) -> Self {
+        let (store, clock, account) =
+            (engine.store.clone(), engine.clock, Mutex::new(record.account.clone()));
+        Self {
+            backend,
+            store,
+            clock,
+            record,
+            account,
+            workload,
+            contact: Default::default(),
+            mode,
+            reporter,
+            messages,
+        }
+    }
+
+    pub async fn perform(self: Arc<Self>, action: Action, state: Lifecycle) -> Input {
+        match action {
+            Action::Create(intent) => Input::Created(self.create(&intent, &state).await),
+            Action::Census(at) => {
+                self.clock.sleep_until(at).await;
+                Input::Listed(self.census(&state).await)
+            }
+            Action::Shop => Input::Offers(self.shop().await),
+            Action::Salvage => Input::Salvaged(self.workload.salvage().await),
+            Action::Pod(id, task) => {
+                let subject = state.pod().filter(|pod| pod.id == id).map(|pod| Subject {
+                    pod,
+                    site: self.backend.provider.site(state.home().unwrap_or(&pod.intent.name)),
+                });
+                let news = match (subject, task) {
+                    (subject, Task::Delete { discard }) => {
+                        self.delete(&id, subject.filter(|_| discard).as_ref()).await
+                    }
+                    (None, _) | (_, Task::Look) => self.look(&id).await,
+                    (Some(subject), Task::Boot { first }) => self.boot(&subject, first).await,
+                    (Some(_), Task::Park { not_before }) => self.park(&id, not_before).await,
+                    (Some(subject), Task::Resume { not_before }) => {
+                        self.resume(subject.pod, not_before).await
+                    }
+                    (Some(subject), Task::Work(work)) => self.work(&subject, work).await,
+                };
+                Input::Pod(id, news)
+            }
+        }
+    }
+
+    /// Passes on news that does not end an action.
+    fn tell(&self, pod: &PodId, news: News) {
+        let _ = self.messages.send((Input::Pod(pod.clone(), news), None));
+    }
+
+    #[tracing::instrument(skip_all, fields(name = %intent.name))]
+    async fn create(&self, intent: &Intent, state: &Lifecycle) -> Result<PodInfo, CreateError> {
+        let refused = |cause: String| CreateError::Refused(ProviderError::Refused(cause));
+        let Backend { provider, transport } = &self.backend;
+        let boot =
+            transport.boot(&self.record.credentials).map_err(|error| refused(error.to_string()))?;
+        self.adopt_account().map_err(CreateError::Refused)?;
+        let site = provider.site(state.home().unwrap_or(&intent.name));
+        provider
+            .create(&pod_request(
+                &self.record.spec,
+                state.marker(),
+                intent,
+                &site,
+                boot,
+                state.home().is_some(),
+            ))
+            .await
+    }
+
+    /// Whether the credentials in use are known to see the run's pods.
+    fn is_same_account(&self) -> bool {
+        self.backend
+            .provider
+            .account()
+            .is_ok_and(|now| now == *self.account.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    /// Notes that the credentials in use are the ones that see the run's pods.
+    fn adopt_account(&self) -> Result<(), ProviderError> {
+        if !self.is_same_account() {
+            let account = self.backend.provider.account()?;
+            self.store
+                .set_account(&self.record.heading.id, &account)
+                .map_err(|error| ProviderError::Refused(error.to_string()))?;
+            *self.account.lock().unwrap_or_else(PoisonError::into_inner) = account;
+        }
+        Ok(())
+    }
+
+    async fn census(&self, state: &Lifecycle) -> Result<Vec<PodInfo>, ProviderError> {
+        let mut patience = self.patience();
+        let pods = loop {
+            match self.backend.provider.list().await {
+                Err(error) if error.is_transient() && patience.pause().await => {}
+                listed => break listed?,
+            }
+        };
+        if pods.iter().any(|pod| pod.marker.as_ref() == Some(state.marker())) {
+            let _ = self.adopt_account();
+        } else if !self.is_same_account() {
+            return Err(ProviderError::Unauthorized(
+                "it was made with another API key or endpoint".into(),
+            ));
+        }
+        Ok(pods)
+    }
+
+    /// Asks the provider about a pod, once.
+    async fn look(&self, pod: &PodId) -> News {
+        match self.backend.provider.inspect(pod).await {
+            Ok(Some(info)) => {
+                let _ = self.adopt_account();
+                News::Seen(info)
+            }
+            Ok(None) if self.is_same_account() => News::Gone,
+            Ok(None) => News::Blocked(Obstacle::OtherAccount),
+            Err(error) => News::Unseen(error),
+        }
+    }
+
+    /// Any pod that can mount the volume will do to collect from.
+    async fn shop(&self) -> Result<Vec<Offer>, String> {
+        let Needs { volume, settings, max_price, .. } = Needs::from(&self.record.spec);
+        let needs = Needs {
+            gpu: vec![GpuSpec::NONE, GpuSpec::ANY],
+            volume,
+            settings,
+            max_price,
+            ..Needs::default()
+        };
+        let offers =
+            self.backend.provider.offers(&needs).await.map_err(|error| error.to_string())?;
+        crate::planner::rank(&needs, &offers).map_err(|misfit| misfit.to_string())
+    }
+
+    fn target(&self, subject: &Subject<'_>, endpoint: Endpoint, prove: bool) -> Target {
+        let age = elapsed(subject.pod.intent.at, self.clock.now());
+        Target { endpoint, site: subject.site.clone(), on_volume: subject.on_volume(), age, prove }
+    }
+}

@@ -1,0 +1,207 @@
+//! Everything that can be checked and prepared before a pod bills.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use secrecy::SecretString;
+
+use super::driver::Handover;
+use super::{Engine, Error, Run};
+use crate::ids::RunId;
+use crate::lifecycle::{Lifecycle, Mode};
+use crate::offer::{Needs, Offer, Retention};
+use crate::planner::{rank, unknown_gpu};
+use crate::policy::SHORTEST_LIFE;
+use crate::remote::Launch;
+use crate::remote::link::blocking;
+use crate::spec::{JobSpec, SpecError, Unattended};
+use crate::store::{DriverLock, Heading, Record, StoreError};
+use crate::transfer::{RESULTS_FOLDER, Upload};
+use crate::units::{Size, Usd, span};
+
+/// A job that has passed every check, with what it would rent. Nothing bills yet.
+pub struct Plan {
+    spec: JobSpec,
+    /// Never empty.
+    offers: Vec<Offer>,
+    upload: Option<Upload>,
+    secrets: BTreeMap<String, SecretString>,
+    warnings: Vec<String>,
+}
+
+impl Plan {
+    /// The offers that fit, in the order in which they are tried. There is at least one.
+    pub fn offers(&self) -> &[Offer] {
+        &self.offers
+    }
+
+    /// The size of the project.
+    pub fn upload_size(&self) -> Size {
+        self.upload.as_ref().map(Upload::size).unwrap_or_default()
+    }
+
+    /// The number of its files and links.
+    pub fn upload_files(&self) -> u64 {
+        self.upload.as_ref().map_or(0, Upload::files)
+    }
+
+    /// The most that the run can cost, whichever offer it gets; `None` if nothing limits it.
+    pub fn max_cost(&self) -> Option<Usd> {
+        let dearest = self.offers.iter().map(Offer::total_price).max().unwrap_or_default();
+        let by_time = self.spec.max_hours.map(|time| dearest.cost(time));
+        let free = self.offers.iter().all(|offer| !offer.bills()).then_some(Usd::ZERO);
+        [by_time, self.spec.max_cost_usd, free].into_iter().flatten().min()
+    }
+
+    /// What the user should know beforehand. A run publishes these as notices.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+}
+
+impl Engine {
+    /// Checks a job, lists its project and asks its provider for offers.
+    #[tracing::instrument(skip_all, fields(provider = spec.provider))]
+    pub async fn plan(&self, mut spec: JobSpec) -> Result<Plan, Error> {
+        spec.validate()?;
+        let provider = &self.backend(&spec.provider)?.provider;
+        spec.providers.keys().try_for_each(|name| self.backend(name).map(drop))?;
+        let secrets = secrets(&spec)?;
+        spec.project = storable(&spec.project)?;
+        spec.out = spec.out.as_deref().map(storable).transpose()?;
+        check_writable(&results_folder(&spec, &"".into())?)?;
+
+        let (job, home) = (spec.clone(), self.home().to_owned());
+        let upload = match self.stand_in {
+            None => Some(blocking(move || Upload::scan(&job, &home)).await?),
+            Some(_) => None,
+        };
+        let size = upload.as_ref().map(Upload::size).unwrap_or_default();
+        let needs = Needs { upload: size, ..Needs::from(&spec) };
+        let on_sale = provider.offers(&needs).await?;
+        let offers = usable(&spec, size, rank(&needs, &on_sale)?)?;
+
+        let mut warnings =
+            Vec::from_iter(unknown_gpu(&needs, &on_sale).map(|misfit| misfit.to_string()));
+        let is_unparkable = |offer: &&Offer| offer.retention == Retention::None && offer.bills();
+        if let Some(offer) =
+            offers.first().filter(is_unparkable).filter(|_| spec.unattended == Unattended::Park)
+        {
+            warnings.push(format!("a {offer} pod cannot be parked: results that nobody collects before a limit are lost"));
+        }
+        if let Some([first, others @ ..]) = upload.as_ref().map(Upload::outward_links) {
+            let others = if others.is_empty() {
+                String::new()
+            } else {
+                format!(" (and {} more)", others.len())
+            };
+            warnings.push(format!("{first:?}{others} is a link out of the project, and what it leads to is not uploaded"));
+        }
+        Ok(Plan { spec, offers, upload, secrets, warnings })
+    }
+
+    /// Packs the project, records the run, and begins to drive it.
+    pub async fn launch(&self, plan: Plan) -> Result<Run, Error> {
+        let Plan { spec, offers, upload, secrets, warnings } = plan;
+        let upload = match upload {
+            Some(upload) => Some(blocking(|| upload.packed()).await?),
+            None => None,
+        };
+        let backend = self.backend(&spec.provider)?;
+        let id = RunId::random();
+        let record = Record {
+            heading: Heading {
+                name: spec.name.clone(),
+                provider: spec.provider.clone(),
+                created_at: self.clock.now(),
+                results_dir: results_folder(&spec, &id)?,
+                id: id.clone(),
+            },
+            state: Lifecycle::new(id.clone(), &spec, offers),
+            account: backend.provider.account()?,
+            credentials: backend.transport.credentials()?,
+            spec,
+        };
+        // Locked first, or a clean-up could take the new run for an abandoned one.
+        let lock = DriverLock::try_take(&self.store.folder(&id), Mode::WithinLimits)
+            .map_err(StoreError::from)?
+            .ok_or_else(|| StoreError::from(format!("run {id} exists already")))?;
+        self.store.insert(&record)?;
+        let launch = Launch { upload, secrets: Some(secrets) };
+        let handover = Handover {
+            lock,
+            record,
+            launch,
+            mode: Mode::WithinLimits,
+            requests: Vec::new(),
+            warnings,
+        };
+        let engine = self.clone();
+        Ok(Run::spawn(
+            self,
+            id,
+            |bus, inbox| async move { engine.drive(handover, bus, inbox).await },
+        ))
+    }
+
+    /// [`plan`](Self::plan), then [`launch`](Self::launch).
+    pub async fn start(&self, spec: JobSpec) -> Result<Run, Error> {
+        self.launch(self.plan(spec).await?).await
+    }
+}
+
+/// The values of the job's secrets, from this process's environment.
+pub(super) fn secrets(spec: &JobSpec) -> Result<BTreeMap<String, SecretString>, Error> {
+    let read = |name: &String| match std::env::var(name) {
+        Ok(value) if !value.is_empty() => Ok((name.clone(), value.into())),
+        _ => Err(Error::MissingSecret(name.clone())),
+    };
+    spec.secrets.iter().map(read).collect()
+}
+
+/// The offers on which the promises can be kept, or why the best one is not among them.
+fn usable(spec: &JobSpec, upload: Size, offers: Vec<Offer>) -> Result<Vec<Offer>, Error> {
+    let check = |offer: Offer| {
+        let life = spec.limits().life(offer.total_price());
+        let refuse = |message| Err(SpecError::new(message).into());
+        match (life, offer.disk) {
+            (None, _) if offer.bills() && !spec.keep_pod => Err(Error::NoLimit),
+            _ if offer.bills() && !offer.ends_itself && !spec.allow_unguarded => refuse(format!(
+                "a {offer} pod cannot end itself, so it would bill on if this process died; set `allow_unguarded` to accept that"
+            )),
+            (Some((life, limit)), _) if life < SHORTEST_LIFE => {
+                refuse(format!("{limit} allows only {} of {offer} at {}", span(life), offer.price))
+            }
+            (_, Some(disk)) if disk < upload => refuse(format!(
+                "the project is {upload} and the pod's disk {disk}; raise `disk`, or use `exclude`"
+            )),
+            _ => Ok(offer),
+        }
+    };
+    let (usable, refusals): (Vec<_>, Vec<_>) =
+        offers.into_iter().map(check).partition(Result::is_ok);
+    if usable.is_empty() { refusals } else { usable }.into_iter().collect()
+}
+
+/// The path as it is stored: the same from any folder, and text.
+fn storable(path: &Path) -> Result<PathBuf, SpecError> {
+    match std::path::absolute(path) {
+        Ok(path) if path.to_str().is_some() => Ok(path),
+        Ok(path) => Err(SpecError::new(format!("the path {path:?} is not UTF-8"))),
+        Err(error) => Err(SpecError::new(format!("the path {path:?} cannot be used: {error}"))),
+    }
+}
+
+fn results_folder(spec: &JobSpec, run: &RunId) -> Result<PathBuf, SpecError> {
+    spec.out.clone().map_or_else(|| storable(&Path::new(RESULTS_FOLDER).join(run.as_str())), Ok)
+}
+
+fn check_writable(folder: &Path) -> Result<(), Error> {
+    let nearest = folder.ancestors().find(|path| path.symlink_metadata().is_ok()).unwrap_or(folder);
+    let checked = match nearest.is_dir() {
+        true => rustix::fs::access(nearest, rustix::fs::Access::WRITE_OK).map_err(io::Error::from),
+        false => Err(io::Error::other(format!("{} is not a folder", nearest.display()))),
+    };
+    checked.map_err(|cause| Error::ResultsFolder { path: folder.into(), cause })
+}

@@ -1,0 +1,441 @@
+//! From a pod's creation to its end: boot, job, collection, and then deletion or parking.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::pod::Stage;
+use super::{Cancel, Job, Lifecycle, Mode, News, Phase, Pod};
+use crate::event::{DeleteReason, Event, PodStatus};
+use crate::ids::PodId;
+use crate::offer::Retention;
+use crate::outcome::{Failure, Obstacle, Results};
+use crate::policy::Limit;
+use crate::provider::{PodInfo, PodState, ProviderError};
+use crate::spec::Unattended;
+use crate::status::PodFate;
+use crate::units::{elapsed, span};
+use crate::workload::Greeting;
+
+/// What a timer does when it fires.
+enum Alarm {
+    BootTimeout,
+    /// A limit leaves no time to start the job.
+    TooLate(Limit),
+    Park,
+    Delete(Limit),
+}
+
+impl Lifecycle {
+    pub(super) fn on_news(&mut self, now: Timestamp, id: &PodId, news: News) {
+        let Some(stage) = self.pod().filter(|pod| pod.id == *id).map(|pod| pod.stage) else {
+            match news {
+                News::Gone => self.on_stray_gone(now, id),
+                News::Blocked(obstacle) => self.on_stray_blocked(id, obstacle),
+                _ => {}
+            }
+            return;
+        };
+        match (stage, news) {
+            (_, News::Gone) => self.on_gone(now),
+            (_, News::Seen(info)) => self.on_seen(now, &info),
+            (_, News::Unseen(error)) => self.on_unseen(error),
+            (_, News::Blocked(obstacle)) => self.on_blocked(now, obstacle),
+            (_, News::Armed(orders)) => self.with_pod(|pod| pod.armed = orders),
+
+            (Stage::Booting, News::Waiting(reason)) => {
+                self.with_pod(|pod| pod.waiting = Some(reason))
+            }
+            (Stage::Booting, News::Booted(greeting)) => self.on_booted(now, greeting),
+            (Stage::Booting, News::BootFailed(reason, detail)) => {
+                self.give_back(now, reason, detail)
+            }
+            (Stage::Arming { covered: true }, News::ArmingFailed(_)) => {
+                self.drive.arming_failed = true;
+                self.ready(now);
+            }
+            (Stage::Arming { .. }, News::ArmingFailed(detail)) => {
+                self.give_back(now, DeleteReason::CostCapUnset, detail)
+            }
+            (_, News::ArmingFailed(_)) => self.drive.arming_failed = true,
+
+            (Stage::Uploading, News::Uploaded) => self.launch(now),
+            (Stage::Uploading, News::LaunchFailed(detail)) => {
+                self.failure = Some(Failure::Launch(detail));
+                self.delete(now, DeleteReason::Requested);
+            }
+            (Stage::Starting, News::Started) => {
+                self.events.push(Event::JobStarted);
+                self.enter(now, Stage::Running);
+            }
+            // An earlier driver may have started it, and only the pod can tell.
+            (Stage::Starting, News::LaunchFailed(detail)) => {
+                self.notice(detail);
+                self.enter(now, Stage::Running);
+            }
+
+            (Stage::Running, News::Backlog(time)) => self.on_backlog(time),
+            (Stage::Running, News::CancelSent) => self.with_job(|job| job.cancel = Cancel::Sent),
+            (Stage::Running, News::JobEnded(end)) => {
+                if self.job.as_ref().is_some_and(|job| job.end.is_none()) {
+                    self.with_job(|job| job.end = Some(end));
+                    self.events.push(Event::JobEnded(end));
+                }
+                self.enter(now, Stage::Collecting);
+            }
+            (Stage::Collecting, News::Collected(results)) => self.on_collected(now, results),
+
+            (Stage::Parking { .. }, News::ParkRefused(reason)) => self.on_park_refused(now, reason),
+            (Stage::Resuming { .. }, News::Resumed) => self.on_resumed(now),
+            (Stage::Resuming { .. }, News::ResumeRefused(error)) => {
+                self.on_resume_refused(now, &error)
+            }
+            // The answer of an action that has been overtaken.
+            _ => {}
+        }
+        if matches!(self.stage(), Some(Stage::Arming { .. }))
+            && self.pod().is_some_and(|pod| !pod.needs_arming())
+        {
+            self.ready(now);
+        }
+    }
+
+    fn with_pod(&mut self, change: impl FnOnce(&mut Pod)) {
+        self.pod_mut().map(change);
+    }
+
+    fn with_job(&mut self, change: impl FnOnce(&mut Job)) {
+        self.job.as_mut().map(change);
+    }
+
+    fn enter(&mut self, now: Timestamp, stage: Stage) {
+        self.with_pod(|pod| pod.enter(now, stage));
+    }
+
+    pub(super) fn collection(&self) -> Duration {
+        self.job.as_ref().map_or(Duration::ZERO, |job| job.collection)
+    }
+
+    fn can_park(&self, pod: &Pod) -> bool {
+        let wanted = self.terms.unattended == Unattended::Park || self.terms.keep_pod;
+        wanted && matches!(pod.intent.offer.retention, Retention::Parks(_))
+    }
+
+    pub(super) fn on_seen(&mut self, now: Timestamp, info: &PodInfo) {
+        self.drive.must_look = false;
+        let (collection, launched, max_price) =
+            (self.collection(), self.job.is_some(), self.terms.max_price);
+        let Some(pod) = self.pod_mut() else { return };
+        pod.price = info.price.unwrap_or(pod.price);
+        pod.data_center = info.data_center.clone().or(pod.data_center.take());
+        pod.reconsider(collection);
+        let (stage, price) = (pod.stage, pod.price);
+        match (&info.state, stage) {
+            (PodState::Stopped, _) => pod.stopped(now),
+            (PodState::Failed(_), Stage::Parked | Stage::Resuming { .. }) => return,
+            // Started by a driver that died before it could note that, or by the user.
+            (_, Stage::Parked | Stage::Resuming { .. }) => self.on_resumed(now),
+            _ => pod.seen_running(now),
+        }
+        match (&info.state, stage) {
+            (_, Stage::Deleting(_)) | (PodState::Stopped, Stage::Parked) => {}
+            (PodState::Stopped, Stage::Resuming { .. }) => self.enter(now, Stage::Parked),
+            (PodState::Stopped, _) if launched => {
+                self.enter(now, Stage::Parked);
+                self.announce(PodStatus::Parked { pod_id: info.id.clone() });
+            }
+            (PodState::Stopped, _) => {
+                self.give_back(now, DeleteReason::NotReady, "it was stopped".into())
+            }
+            (PodState::Failed(reason), _) => {
+                self.give_back(now, DeleteReason::NotReady, reason.clone())
+            }
+            _ if !launched && max_price.is_some_and(|max| price > max) => {
+                self.give_back(
+                    now,
+                    DeleteReason::Requested,
+                    format!("it is billed at {price}, above `max_price`"),
+                );
+            }
+            (PodState::Reachable(endpoint), _) => {
+                self.with_pod(|pod| pod.endpoint = Some(endpoint.clone()))
+            }
+            (PodState::Active | PodState::Starting, _) => {}
+        }
+    }
+
+    /// A pod may well answer while its provider does not, so only a driver with nothing else to do
+    /// stops here.
+    fn on_unseen(&mut self, error: ProviderError) {
+        self.drive.must_look = false;
+        if self.drive.mode == Mode::Reconcile && !matches!(self.stage(), Some(Stage::Deleting(_))) {
+            self.obstacle =
+                Some(Obstacle::Unconfirmed(format!("could not look at the pod: {error}")));
+        }
+    }
+
+    fn on_gone(&mut self, now: Timestamp) {
+        let Phase::Holding(pod) = std::mem::replace(&mut self.phase, Phase::Queued) else { return };
+        self.drive.must_look = false;
+        self.bury(now, &pod);
+        self.former = Some(pod.summary(PodFate::Deleted));
+        let limit = pod.is_due(now, |schedule| schedule.term);
+        match (&self.job, pod.stage) {
+            (None, Stage::Deleting(_)) => {}
+            (None, _) if limit.is_some() => self.failure = limit.map(Failure::Limit),
+            (None, _) => self.set_back(
+                &pod.intent.offer,
+                "the pod was deleted before the job started".into(),
+                true,
+            ),
+            (Some(_), _)
+                if self.is_collected() || pod.intent.offer.retention == Retention::Volume => {}
+            (Some(_), _) => drop(self.failure.get_or_insert(Failure::PodLost(limit))),
+        }
+        self.move_on(now);
+    }
+
+    pub(super) fn bury(&mut self, now: Timestamp, pod: &Pod) {
+        let usage = pod.usage(now);
+        self.used = self.used + usage;
+        self.buried.push(pod.id.clone());
+        let estimated_spend = pod.intent.offer.bills().then_some(usage.cost);
+        self.announce(PodStatus::Deleted {
+            pod_id: pod.id.clone(),
+            uptime: Some(usage.time),
+            estimated_spend,
+        });
+    }
+
+    pub(super) fn delete(&mut self, now: Timestamp, reason: DeleteReason) {
+        if let Some(pod) = self.pod_mut().filter(|pod| !matches!(pod.stage, Stage::Deleting(_))) {
+            pod.enter(now, Stage::Deleting(reason));
+            let pod_id = pod.id.clone();
+            self.announce(PodStatus::Deleting { pod_id, reason });
+        }
+    }
+
+    /// Stops the pod's compute without losing what it holds, where that can be done.
+    fn set_aside(&mut self, now: Timestamp, reason: DeleteReason) {
+        match self.pod().map(|pod| pod.intent.offer.retention) {
+            Some(Retention::Parks(_)) => self.enter(now, Stage::Parking { not_before: now }),
+            Some(Retention::Volume) => self.delete(now, reason),
+            Some(Retention::None) | None => {}
+        }
+    }
+
+    /// Gives up on a pod that cannot be worked with.
+    fn give_back(&mut self, now: Timestamp, reason: DeleteReason, detail: String) {
+        let Some(offer) = self.pod().map(|pod| pod.intent.offer.clone()) else { return };
+        if self.job.is_some() {
+            self.obstacle = Some(Obstacle::CannotResume(detail));
+            return self.set_aside(now, reason);
+        }
+        if matches!(reason, DeleteReason::NotReady | DeleteReason::Requested) {
+            self.set_back(&offer, detail, true);
+            // Another host of the same type may be sound, and that type is the best one.
+            if reason == DeleteReason::NotReady && self.offers.is_empty() {
+                self.offers.push_back(offer);
+            }
+        } else {
+            self.failure = Some(Failure::Boot { reason, detail });
+        }
+        self.delete(now, reason);
+    }
+
+    fn on_booted(&mut self, now: Timestamp, greeting: Greeting) {
+        let (launched, collected, max_price) =
+            (self.job.is_some(), self.is_collected(), self.terms.max_price);
+        let Some(pod) = self.pod_mut() else { return };
+        if let Some(age) = greeting.parked_at {
+            pod.was_parked_at(age);
+        }
+        if launched {
+            return pod.enter(now, if collected { Stage::Kept } else { Stage::Running });
+        }
+        pod.price = pod.price.max(greeting.price.unwrap_or_default());
+        pod.reconsider(Duration::ZERO);
+        let price = pod.price;
+        if max_price.is_some_and(|max| price > max) {
+            self.give_back(
+                now,
+                DeleteReason::Requested,
+                format!("it is billed at {price}, above `max_price`"),
+            );
+        } else if pod.needs_arming() {
+            let covered = greeting.price == Some(price) && pod.intent.orders() == pod.armed;
+            pod.enter(now, Stage::Arming { covered });
+        } else {
+            self.ready(now);
+        }
+    }
+
+    fn ready(&mut self, now: Timestamp) {
+        let Some(pod) = self.pod_mut() else { return };
+        pod.enter(now, Stage::Uploading);
+        let ready = PodStatus::Ready {
+            pod_id: pod.id.clone(),
+            after: elapsed(pod.intent.at, now),
+            deadline: pod.deadline(),
+        };
+        self.announce(ready);
+    }
+
+    fn launch(&mut self, now: Timestamp) {
+        let Some(home) = self.pod().map(|pod| pod.intent.name.clone()) else { return };
+        self.job = Some(Job {
+            home,
+            cancel: Cancel::No,
+            collection: Duration::ZERO,
+            end: None,
+            results: None,
+        });
+        self.offers.clear();
+        self.enter(now, Stage::Starting);
+    }
+
+    /// The estimate only grows, and in steps, so that the watchdog is seldom given new orders.
+    fn on_backlog(&mut self, time: Duration) {
+        if time > self.collection() * 5 / 4 {
+            self.with_job(|job| job.collection = time);
+            self.with_pod(|pod| pod.reconsider(time));
+            self.drive.arming_failed = false;
+        }
+    }
+
+    fn on_collected(&mut self, now: Timestamp, results: Results) {
+        self.with_job(|job| job.results = Some(results));
+        self.events.push(Event::Results(results));
+        let limit = self.job.as_ref().and_then(|job| job.end?.cause.limit());
+        let reason = limit.map_or(DeleteReason::Retrieved, DeleteReason::from);
+        let Some(pod) = self.pod() else { return };
+        // A pod that was started only to be collected from goes back to how it was.
+        let revived = pod.was_ever_parked() || self.home() != Some(&pod.intent.name);
+        if !self.terms.keep_pod {
+            self.delete(now, reason);
+        } else if revived || (limit.is_some() && self.can_park(pod)) {
+            self.set_aside(now, reason);
+        } else {
+            let pod_id = pod.id.clone();
+            self.enter(now, Stage::Kept);
+            self.announce(PodStatus::Kept { pod_id });
+        }
+    }
+
+    fn on_blocked(&mut self, now: Timestamp, obstacle: Obstacle) {
+        self.drive.must_look = false;
+        let stops_collection =
+            matches!(obstacle, Obstacle::LocalDiskFull(_) | Obstacle::Collection(_));
+        self.obstacle = Some(obstacle);
+        if stops_collection && self.stage() == Some(Stage::Collecting) && !self.terms.keep_pod {
+            self.set_aside(now, DeleteReason::Requested);
+        }
+    }
+
+    fn on_stray_blocked(&mut self, id: &PodId, obstacle: Obstacle) {
+        // The run's own pod must not wait on a stray, whose watchdog will end it.
+        self.drive.stuck_strays.push(id.clone());
+        if self.phase == Phase::Over {
+            self.obstacle = Some(obstacle);
+        }
+    }
+
+    /// Only here does a limit win over results that parking should have kept: the pod was just
+    /// seen to run, and the provider has said no.
+    fn on_park_refused(&mut self, now: Timestamp, reason: String) {
+        let Some(pod) = self.pod() else { return };
+        match (pod.is_due(now, |schedule| schedule.park), pod.due(|schedule| schedule.end)) {
+            (Some(limit), Some((end, _))) if end <= now => self.delete(now, limit.into()),
+            (Some(_), Some((end, _))) => {
+                self.enter(
+                    now,
+                    Stage::Parking { not_before: end.min(now + Duration::from_secs(5)) },
+                );
+            }
+            _ => {
+                self.notice(format!("the pod could not be parked, and bills on: {reason}"));
+                self.obstacle.get_or_insert(Obstacle::CannotResume(reason));
+                self.enter(now, if self.is_collected() { Stage::Kept } else { Stage::Running });
+            }
+        }
+    }
+
+    fn on_resumed(&mut self, now: Timestamp) {
+        let collected = self.is_collected();
+        self.with_pod(|pod| {
+            pod.overtime |= pod.is_due(now, |schedule| schedule.park).is_some();
+            pod.seen_running(now);
+            pod.waiting = None;
+            pod.endpoint = None;
+            pod.enter(now, if collected { Stage::Kept } else { Stage::Booting });
+        });
+    }
+
+    fn on_resume_refused(&mut self, now: Timestamp, error: &ProviderError) {
+        let Some(pod) = self.pod() else { return };
+        let waited = elapsed(pod.since, now);
+        let pause = waited.clamp(Duration::from_secs(2), Duration::from_secs(60));
+        let hopeful = matches!(error, ProviderError::NoCapacity(_) | ProviderError::Unavailable(_));
+        let out_of_time = pod
+            .is_due(now + pause, |schedule| schedule.term)
+            .filter(|_| self.drive.mode != Mode::Collect);
+        if hopeful && waited < self.terms.boot_timeout && out_of_time.is_none() {
+            self.notice(format!(
+                "the parked pod does not start: {error}; trying again in {}",
+                span(pause)
+            ));
+            self.enter(now, Stage::Resuming { not_before: now + pause });
+        } else {
+            self.obstacle = Some(Obstacle::CannotResume(error.to_string()));
+            self.enter(now, Stage::Parked);
+        }
+    }
+
+    /// The timers of the present stage.
+    fn alarms(&self) -> Vec<(Timestamp, Alarm)> {
+        let Some(pod) = self.pod().filter(|_| !self.drive.must_look && !self.drive.detached) else {
+            return Vec::new();
+        };
+        let limit = match pod.stage {
+            Stage::Parking { .. } | Stage::Parked | Stage::Resuming { .. } | Stage::Deleting(_) => {
+                None
+            }
+            _ if self.job.is_none() => {
+                pod.due(|schedule| schedule.term).map(|(at, limit)| (at, Alarm::TooLate(limit)))
+            }
+            _ if self.can_park(pod) => {
+                pod.due(|schedule| schedule.park).map(|(at, _)| (at, Alarm::Park))
+            }
+            _ => pod.due(|schedule| schedule.end).map(|(at, limit)| (at, Alarm::Delete(limit))),
+        };
+        let booting = pod.stage == Stage::Booting && self.obstacle.is_none();
+        limit
+            .into_iter()
+            .chain(booting.then(|| (pod.since + self.terms.boot_timeout, Alarm::BootTimeout)))
+            .collect()
+    }
+
+    /// When the next [`Input::Tick`](super::Input::Tick) is due.
+    pub fn wake_at(&self) -> Option<Timestamp> {
+        self.alarms().into_iter().map(|(at, _)| at).min()
+    }
+
+    pub(super) fn keep_time(&mut self, now: Timestamp) {
+        let Some((_, alarm)) = self.alarms().into_iter().find(|(at, _)| *at <= now) else { return };
+        match alarm {
+            Alarm::BootTimeout => {
+                let waiting = self.pod().and_then(|pod| pod.waiting.as_ref());
+                let reason = waiting.map(|reason| format!(": {reason}")).unwrap_or_default();
+                let detail =
+                    format!("it was not ready within {}{reason}", span(self.terms.boot_timeout));
+                self.give_back(now, DeleteReason::NotReady, detail);
+            }
+            Alarm::TooLate(limit) => {
+                self.failure = Some(Failure::Limit(limit));
+                self.delete(now, limit.into());
+            }
+            Alarm::Park => self.enter(now, Stage::Parking { not_before: now }),
+            Alarm::Delete(limit) => self.delete(now, limit.into()),
+        }
+    }
+}

@@ -1,0 +1,348 @@
+//! The life of a run and its pods, as a state machine that reads no clock and does no I/O.
+//!
+//! [`Lifecycle::step`] is the only way in. After each step the driver saves the state, publishes
+//! the step's events, and then makes sure that exactly [`Lifecycle::actions`] are in flight. Since
+//! the actions follow from the state alone, recovery from a crash is the same as carrying on.
+
+mod action;
+mod doubts;
+mod holding;
+mod input;
+mod pod;
+mod renting;
+mod summary;
+#[cfg(test)]
+mod tests;
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+pub(crate) use action::{Action, Task, Work};
+pub use input::Mode;
+pub(crate) use input::{Input, News, Request};
+pub(crate) use pod::{Intent, Pod};
+
+use self::doubts::Doubts;
+use self::pod::{Stage, Usage};
+use crate::event::{DeleteReason, Event, PodStatus};
+use crate::ids::{Marker, PodId, PodName, RunId};
+use crate::offer::Offer;
+use crate::outcome::{Failure, JobEnd, Obstacle, Results, Setback};
+use crate::policy::Limits;
+use crate::provider::PodInfo;
+use crate::spec::{JobSpec, Unattended};
+use crate::status::{PodFate, PodSummary};
+use crate::units::Rate;
+
+/// All that is known about a run. It is stored as JSON, so its shape is part of the store's format.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Lifecycle {
+    terms: Terms,
+    phase: Phase,
+    /// The offers that have not been tried, best first.
+    offers: VecDeque<Offer>,
+    attempts: u32,
+    setbacks: Vec<Setback>,
+    /// The time of the first create call, from which the limits count.
+    began: Option<Timestamp>,
+    /// What the pods that are gone have used.
+    used: Usage,
+    /// The pods that are gone, which a lagging list may still show.
+    buried: Vec<PodId>,
+    /// The last pod that mattered, once it is gone.
+    former: Option<PodSummary>,
+    doubts: Doubts,
+    /// Set from the moment that the job may have started.
+    job: Option<Job>,
+    failure: Option<Failure>,
+    obstacle: Option<Obstacle>,
+    #[serde(skip)]
+    drive: Drive,
+    #[serde(skip)]
+    events: Vec<Event>,
+}
+
+/// The parts of the job spec that decisions depend on.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+struct Terms {
+    run: RunId,
+    marker: Marker,
+    limits: Limits,
+    max_price: Option<Rate>,
+    keep_pod: bool,
+    unattended: Unattended,
+    boot_timeout: Duration,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Phase {
+    /// Nothing has been asked for yet.
+    Queued,
+    /// The create call may be on its way.
+    Creating(Box<Intent>),
+    /// The create call's outcome is unknown, and listing will tell.
+    Settling(Box<Intent>),
+    /// A pod exists.
+    Holding(Box<Pod>),
+    /// There is no pod, and the results wait on a network volume.
+    Shelved,
+    /// A pod is being sought that can mount that volume.
+    Shopping,
+    /// The pod went with the results, and what was mirrored is being put in place.
+    Salvaging,
+    Over,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+struct Job {
+    /// The pod in whose folder the job lives, even if another one collects.
+    home: PodName,
+    cancel: Cancel,
+    /// How long the outputs are expected to take to download.
+    collection: Duration,
+    end: Option<JobEnd>,
+    results: Option<Results>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Cancel {
+    No,
+    Wanted,
+    Sent,
+}
+
+/// What holds for the present driver only.
+#[derive(Debug, Clone, Default, PartialEq)]
+struct Drive {
+    mode: Mode,
+    /// The stored state may be days old, so nothing is done to the pod before a look at it.
+    must_look: bool,
+    detached: bool,
+    /// How often this driver has started a pod in order to collect.
+    revivals: u32,
+    census_at: Option<Timestamp>,
+    /// Whether a failed attempt to tighten the watchdog's orders is being left alone.
+    arming_failed: bool,
+    /// The strays whose deletion this driver has given up on.
+    stuck_strays: Vec<PodId>,
+}
+
+impl Lifecycle {
+    pub fn new(run: RunId, spec: &JobSpec, offers: Vec<Offer>) -> Self {
+        let terms = Terms {
+            marker: Marker::random(&run),
+            run,
+            limits: spec.limits(),
+            max_price: spec.max_price,
+            keep_pod: spec.keep_pod,
+            unattended: spec.unattended,
+            boot_timeout: spec.boot_timeout,
+        };
+        Self {
+            terms,
+            phase: Phase::Queued,
+            offers: offers.into(),
+            attempts: 0,
+            setbacks: Vec::new(),
+            began: None,
+            used: Usage::default(),
+            buried: Vec::new(),
+            former: None,
+            doubts: Doubts::default(),
+            job: None,
+            failure: None,
+            obstacle: None,
+            drive: Drive::default(),
+            events: Vec::new(),
+        }
+    }
+
+    /// Takes in what happened by `now`, and returns the events to publish.
+    pub fn step(&mut self, now: Timestamp, input: Input) -> Vec<Event> {
+        match input {
+            Input::Begin(mode, requests) => self.begin(now, mode, requests),
+            Input::Tick => {}
+            Input::Request(request) => self.on_request(now, request),
+            Input::Created(outcome) => self.on_created(now, outcome),
+            Input::Listed(pods) => self.on_listed(now, pods),
+            Input::Offers(offers) => self.on_offers(now, offers),
+            Input::Pod(id, news) => self.on_news(now, &id, news),
+            Input::Salvaged(results) => self.on_salvaged(now, results),
+        }
+        self.keep_time(now);
+        self.revive(now);
+        std::mem::take(&mut self.events)
+    }
+
+    fn begin(&mut self, now: Timestamp, mode: Mode, requests: Vec<Request>) {
+        self.drive = Drive { mode, must_look: self.pod().is_some(), ..Drive::default() };
+        self.obstacle = None;
+        if let Phase::Creating(intent) = &self.phase {
+            self.doubt(now, intent.clone());
+        }
+        self.drive.census_at = self.doubts.any_open().then_some(now);
+        for request in requests {
+            self.on_request(now, request);
+        }
+        if mode == Mode::Reconcile && self.job.is_none() {
+            self.abort(now, DeleteReason::Requested);
+        }
+        if self.phase == Phase::Queued {
+            self.rent_next(now);
+        }
+    }
+
+    fn on_request(&mut self, now: Timestamp, request: Request) {
+        match (request, &mut self.job) {
+            (Request::Forget, _) => self.forget(now),
+            (Request::Yield, _) | (Request::Interrupt, Some(_)) => self.drive.detached = true,
+            (Request::Interrupt, None) => self.abort(now, DeleteReason::Interrupted),
+            (_, None) => self.abort(now, DeleteReason::Requested),
+            (Request::Cancel | Request::Remove, Some(job)) => {
+                if job.cancel == Cancel::No {
+                    job.cancel = Cancel::Wanted;
+                }
+                // A removal that raced with the job's start takes the safe way: collect first.
+                if request == Request::Remove {
+                    self.terms.keep_pod = false;
+                    if self.is_collected() {
+                        self.delete(now, DeleteReason::Requested);
+                    }
+                }
+            }
+            (Request::Discard, Some(_)) => {
+                if !self.is_collected() && self.phase != Phase::Over {
+                    self.failure.get_or_insert(Failure::Removed);
+                }
+                self.obstacle = None;
+                self.delete(now, DeleteReason::Requested);
+                if matches!(self.phase, Phase::Shelved | Phase::Shopping) {
+                    self.move_on(now);
+                }
+            }
+        }
+    }
+
+    /// Ends a run whose job has not started. A create call in flight is waited for, since only its
+    /// answer says what there is to delete.
+    fn abort(&mut self, now: Timestamp, reason: DeleteReason) {
+        if self.phase != Phase::Over {
+            self.failure.get_or_insert(Failure::Interrupted);
+            self.delete(now, reason);
+        }
+    }
+
+    /// Closes the record of a pod that cannot be seen, without claiming that it is gone.
+    fn forget(&mut self, now: Timestamp) {
+        if !self.is_collected() && self.phase != Phase::Over {
+            self.failure.get_or_insert(Failure::Removed);
+        }
+        if let Phase::Holding(pod) = &self.phase {
+            self.used = self.used + pod.usage(now);
+            self.former = Some(pod.summary(PodFate::Forgotten));
+        }
+        self.doubts = Doubts::default();
+        self.drive.census_at = None;
+        self.drive.must_look = false;
+        self.obstacle = None;
+        self.phase = Phase::Over;
+    }
+
+    /// Decides what follows when there is no pod.
+    fn move_on(&mut self, now: Timestamp) {
+        match (&self.job, &self.failure) {
+            (None, None) => self.rent_next(now),
+            (None, Some(_)) => self.finish(now),
+            (Some(job), _) if job.results.is_some() => self.finish(now),
+            (Some(_), None) => self.phase = Phase::Shelved,
+            (Some(_), Some(_)) => self.phase = Phase::Salvaging,
+        }
+    }
+
+    fn on_salvaged(&mut self, now: Timestamp, results: Option<Results>) {
+        if let (Phase::Salvaging, Some(job)) = (&self.phase, &mut self.job) {
+            job.results = results;
+            self.events.extend(results.map(Event::Results));
+            self.finish(now);
+        }
+    }
+
+    fn finish(&mut self, now: Timestamp) {
+        self.phase = Phase::Over;
+        self.offers.clear();
+        self.drive.census_at = self.doubts.any_open().then_some(now);
+    }
+
+    fn announce(&mut self, status: PodStatus) {
+        self.events.push(Event::PodStatus(status));
+    }
+
+    fn notice(&mut self, message: String) {
+        self.events.push(Event::Notice { message });
+    }
+
+    pub fn pod(&self) -> Option<&Pod> {
+        match &self.phase {
+            Phase::Holding(pod) => Some(pod),
+            _ => None,
+        }
+    }
+
+    fn pod_mut(&mut self) -> Option<&mut Pod> {
+        match &mut self.phase {
+            Phase::Holding(pod) => Some(pod),
+            _ => None,
+        }
+    }
+
+    fn stage(&self) -> Option<Stage> {
+        self.pod().map(|pod| pod.stage)
+    }
+
+    pub fn marker(&self) -> &Marker {
+        &self.terms.marker
+    }
+
+    /// The pod in whose folder the job lives, once it may have started.
+    pub fn home(&self) -> Option<&PodName> {
+        self.job.as_ref().map(|job| &job.home)
+    }
+
+    pub fn is_collected(&self) -> bool {
+        self.job.as_ref().and_then(|job| job.results).is_some_and(|results| results.complete)
+    }
+
+    /// Whether a pod or a volume may hold results that are not home.
+    pub fn holds_results(&self) -> bool {
+        self.job.is_some() && self.failure.is_none() && !self.is_collected()
+    }
+
+    /// Whether this record knows what that pod holds.
+    pub fn vouches_for(&self, pod: &PodInfo) -> bool {
+        let is_forgotten =
+            |former: &PodSummary| former.id == pod.id && former.state == PodFate::Forgotten;
+        pod.marker.as_ref() == Some(self.marker())
+            && !self.former.as_ref().is_some_and(is_forgotten)
+    }
+
+    /// Whether a pod with the run's marker is not its own, and cannot become that.
+    pub fn disowns(&self, id: &PodId) -> bool {
+        !matches!(self.phase, Phase::Creating(_) | Phase::Settling(_))
+            && self.pod().is_none_or(|pod| pod.id != *id)
+    }
+
+    /// Whether the job has yet to be started, which takes the project and the secrets.
+    pub fn will_launch(&self) -> bool {
+        self.job.is_none() && self.failure.is_none()
+    }
+
+    /// Whether anything of this run may still exist at the provider, or remains to be done.
+    pub fn is_open(&self) -> bool {
+        self.phase != Phase::Over || !self.doubts.is_empty()
+    }
+}

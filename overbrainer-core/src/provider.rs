@@ -1,0 +1,258 @@
+//! The contract between the engine and whatever rents out pods.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::ids::{Marker, PodId, PodName};
+use crate::offer::{Needs, Offer};
+use crate::units::Rate;
+
+/// Rents out pods.
+///
+/// Any future may be dropped at any point. Every method but [`create`](Self::create) must be safe
+/// to repeat, and every call must end in bounded time.
+#[cfg_attr(any(test, feature = "mock"), mockall::automock)]
+#[async_trait]
+pub trait Provider: Send + Sync {
+    /// Identifies the endpoint and credentials in use, without revealing a secret.
+    ///
+    /// A run stores it. A pod that cannot be seen under another value counts as unknown, not gone.
+    fn account(&self) -> Result<String, ProviderError>;
+
+    /// What is for sale. The engine picks, so offers that do not fit may be among them.
+    async fn offers(&self, needs: &Needs) -> Result<Vec<Offer>, ProviderError>;
+
+    /// Where the job of the pod `name` lives, and how that pod ends itself. Always the same for
+    /// the same name.
+    fn site(&self, name: &PodName) -> Site;
+
+    /// Creates one pod. Never repeated for a name, and never retried by the provider unless it is
+    /// certain that nothing was made. If the future is dropped, a pod may exist.
+    async fn create(&self, request: &PodRequest) -> Result<PodInfo, CreateError>;
+
+    /// The pod's present state. `None` means that it is gone for good and bills no more, so answer
+    /// that only when sure.
+    async fn inspect(&self, pod: &PodId) -> Result<Option<PodInfo>, ProviderError>;
+
+    /// Every pod of the account, ours or not. New pods may be missing for up to two minutes, and
+    /// endpoints may be left out.
+    async fn list(&self) -> Result<Vec<PodInfo>, ProviderError>;
+
+    /// Asks for the pod and its disks to be deleted. Succeeds if there is no such pod. The engine
+    /// believes it only once [`inspect`](Self::inspect) agrees.
+    async fn delete(&self, pod: &PodId) -> Result<(), ProviderError>;
+
+    /// Stops the pod, which ends compute billing and keeps [`Site::folder`].
+    async fn park(&self, pod: &PodId) -> Result<(), ProviderError> {
+        Err(ProviderError::Refused(format!("pod {pod} cannot be parked")))
+    }
+
+    /// Starts a parked pod, which runs its boot script again. A provider with a timer of its own
+    /// sets it to stop the pod after `backstop`.
+    async fn resume(&self, pod: &PodId, backstop: Duration) -> Result<(), ProviderError> {
+        let _ = backstop;
+        Err(ProviderError::Refused(format!("pod {pod} cannot be resumed")))
+    }
+
+    /// The last lines that a pod and its host printed, to explain a boot that goes wrong.
+    async fn console(&self, pod: &PodId) -> Result<Console, ProviderError> {
+        let _ = pod;
+        Ok(Console::default())
+    }
+}
+
+/// The places and the shell functions that our scripts use on a pod.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Site {
+    /// A folder for this job alone, on the disk that outlasts parking.
+    pub folder: String,
+    /// A private folder for this pod alone, best in memory. It is emptied at each boot.
+    pub scratch: String,
+    /// A folder that outlasts the pod if that has a network volume, for uploads to be reused.
+    pub cache: String,
+    /// POSIX sh that defines the functions below. Each must end within seconds and, on failure,
+    /// print the cause and return non-zero.
+    ///
+    /// | Function | Does |
+    /// |---|---|
+    /// | `pod_prepare` | Installs what the others need. `ob_install PACKAGE...` can help. |
+    /// | `pod_inspect` | Proves access to this pod. Prints `AGE PRICE`: milliseconds since the create call and millionths of a dollar per hour, each `-` if unknown. Returns 2 if access is denied. |
+    /// | `pod_park` | Parks this pod. Succeeds if it is already being stopped. |
+    /// | `pod_delete` | Deletes this pod. |
+    ///
+    /// It may set `ob_private` to the names of variables that the job must not see.
+    pub script: String,
+}
+
+/// All that goes into a create call. It holds no secret of the user's.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct PodRequest {
+    /// The pod's name.
+    pub name: PodName,
+    /// To be kept with the pod and reported in [`PodInfo::marker`].
+    pub marker: Marker,
+    /// One of this provider's own offers.
+    pub offer: Offer,
+    /// POSIX sh to run as the pod's main process, at each start. It never exits.
+    pub script: String,
+    /// Variables that the script needs.
+    pub env: BTreeMap<String, String>,
+    /// TCP ports that the client must reach. The first is the one for [`Endpoint::port`].
+    pub ports: Vec<u16>,
+    /// When the limits began to count, on the client's clock.
+    pub asked_at: Timestamp,
+    /// A provider with a timer of its own stops the pod this long after `asked_at`.
+    pub backstop: Option<Duration>,
+}
+
+impl PodRequest {
+    /// A request made now, without variables, ports or a backstop. For testing a provider.
+    pub fn new(name: PodName, marker: Marker, offer: Offer, script: impl Into<String>) -> Self {
+        let (env, ports, backstop) = Default::default();
+        Self {
+            name,
+            marker,
+            offer,
+            script: script.into(),
+            env,
+            ports,
+            asked_at: Timestamp::now(),
+            backstop,
+        }
+    }
+}
+
+/// What a provider knows of a pod.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct PodInfo {
+    /// The provider's id.
+    pub id: PodId,
+    /// The name given at creation.
+    pub name: PodName,
+    /// The marker given at creation; `None` for someone else's pod.
+    #[serde(skip)]
+    pub marker: Option<Marker>,
+    /// Its state.
+    #[serde(flatten)]
+    pub state: PodState,
+    /// Its GPU type or size.
+    pub gpu_type: Option<String>,
+    /// Where it is.
+    pub data_center: Option<String>,
+    /// The compute price that is billed while it runs.
+    pub price: Option<Rate>,
+    /// The price of its disks in its present state.
+    pub storage_price: Rate,
+}
+
+impl PodInfo {
+    /// A pod of which nothing else is known.
+    pub fn new(id: PodId, name: PodName, marker: Option<Marker>, state: PodState) -> Self {
+        Self {
+            id,
+            name,
+            marker,
+            state,
+            gpu_type: None,
+            data_center: None,
+            price: None,
+            storage_price: Rate::FREE,
+        }
+    }
+
+    /// What it costs in its present state, as far as is known.
+    pub fn cost_per_hour(&self) -> Rate {
+        let compute = self.price.filter(|_| self.state != PodState::Stopped);
+        compute.unwrap_or_default() + self.storage_price
+    }
+}
+
+/// The state of a pod that exists.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[serde(tag = "state", content = "detail", rename_all = "snake_case")]
+pub enum PodState {
+    /// Billing, with nothing more known; its image may still be on its way.
+    Active,
+    /// Its container runs, and an endpoint will follow shortly.
+    Starting,
+    /// It can be connected to.
+    Reachable(Endpoint),
+    /// Stopped: no compute is billed, and its persistent disk remains.
+    Stopped,
+    /// It will not run, for this reason.
+    Failed(String),
+}
+
+/// Where a [`Transport`](crate::Transport) finds a pod.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Endpoint {
+    /// An address, or whatever names the pod to its transport.
+    pub host: String,
+    /// The port.
+    pub port: u16,
+    /// The user to log in as.
+    pub user: String,
+}
+
+/// The last lines printed about and by a pod, oldest first.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Console {
+    /// By the provider: pulls, starts, and why they failed.
+    pub system: Vec<String>,
+    /// By the pod's main process.
+    pub container: Vec<String>,
+    /// How often the provider says that it has started the container; 0 if it does not say.
+    pub starts: usize,
+}
+
+/// Why a call to a provider failed. Each text is a sentence for the user that names the provider.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
+#[serde(tag = "kind", content = "detail", rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum ProviderError {
+    /// No credentials are set up.
+    #[error("{0}")]
+    NotConfigured(String),
+    /// The credentials are wrong, have expired or lack a permission.
+    #[error("{0}")]
+    Unauthorized(String),
+    /// The account cannot pay.
+    #[error("{0}")]
+    NoCredit(String),
+    /// There is no hardware for it at the moment.
+    #[error("{0}")]
+    NoCapacity(String),
+    /// The request itself is unacceptable; repeating it will not help.
+    #[error("{0}")]
+    Refused(String),
+    /// A passing fault, such as a timeout. The request may or may not have taken effect.
+    #[error("{0}")]
+    Unavailable(String),
+}
+
+impl ProviderError {
+    /// Whether the same call may succeed if it is simply made again.
+    pub fn is_transient(&self) -> bool {
+        matches!(self, Self::Unavailable(_))
+    }
+}
+
+/// Why a create call gave no pod.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum CreateError {
+    /// Nothing was made, and another offer may work.
+    #[error("{0}")]
+    NoCapacity(String),
+    /// Nothing was made, and no other offer would work either.
+    #[error(transparent)]
+    Refused(ProviderError),
+    /// A pod may have been made. The engine finds out by listing.
+    #[error("{0}")]
+    OutcomeUnknown(String),
+}

@@ -1,0 +1,154 @@
+//! Job control on a pod, built on nothing but a transport's "run a command".
+
+pub(crate) mod answers;
+pub(crate) mod link;
+mod log;
+pub(crate) mod scripts;
+mod session;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use secrecy::SecretString;
+use tokio::sync::{Mutex, OnceCell, RwLock};
+
+use self::answers::Hello;
+use self::link::{Link, blocking, read_text};
+use self::scripts::quote;
+use self::session::ShellSession;
+use crate::engine::Reporter;
+use crate::event::DeleteReason;
+use crate::outcome::Results;
+use crate::provider::{Endpoint, Site};
+use crate::store::Record;
+use crate::transfer::{Downloads, LANES, Upload};
+use crate::transport::Transport;
+use crate::workload::{Fault, Greeting, Session, Target, Workload};
+
+/// One connection for each log, one that waits for the job's end, and one for everything else.
+const CONTROL_CONNECTIONS: usize = 4;
+
+/// What starting a job takes, and the store does not hold.
+#[derive(Default)]
+pub(crate) struct Launch {
+    /// The project, if it has been scanned.
+    pub upload: Option<Upload>,
+    /// `None` if some are missing from the environment.
+    pub secrets: Option<BTreeMap<String, SecretString>>,
+}
+
+/// Reaches the pods of one run.
+#[derive(Clone)]
+pub(crate) struct Dialer {
+    pub transport: Arc<dyn Transport>,
+    pub credentials: SecretString,
+}
+
+impl Dialer {
+    pub fn link(&self, endpoint: Endpoint, site: &Site, readers: Arc<RwLock<()>>) -> Link {
+        Link::new(
+            self.transport.clone(),
+            endpoint,
+            self.credentials.clone(),
+            agent_path(site),
+            readers,
+        )
+    }
+}
+
+fn agent_path(site: &Site) -> String {
+    format!("{}/agent.sh", site.scratch)
+}
+
+/// Installs the agent, once the boot script has made room for it, and has it describe the pod.
+pub(crate) async fn greet(link: &Link, target: &Target) -> Result<Hello, Fault> {
+    const INSTALL: &str = r#"[ -e "${0%/*}/environment" ] || { echo it is still booting >&2; exit 1; }; cat >"$0.$$" && [ "$(($(wc -c <"$0.$$")))" = "$1" ] && mv -f "$0.$$" "$0" && shift && exec sh "$0" hello "$@""#;
+    let (agent, prove) = (scripts::agent(&target.site), target.prove);
+    // Connected first, so that the age is fresh when it arrives.
+    let asked = tokio::time::Instant::now();
+    link.connect().await?;
+    let age = (target.age + asked.elapsed()).as_millis();
+    let (path, size) = (quote(&agent_path(&target.site)), agent.len());
+    let command = format!(
+        "sh -c {} {path} {size} {age} {}",
+        quote(INSTALL),
+        if prove { "prove" } else { "" }
+    );
+    match link.run(&command, agent.as_bytes(), read_text).await.map_err(Fault::from) {
+        Ok(answer) => Hello::parse(&answer, prove),
+        Err(Fault::Failed(cause)) if prove => {
+            Err(Fault::Unfit(DeleteReason::BootstrapFailed, cause))
+        }
+        Err(fault) => Err(fault),
+    }
+}
+
+/// The [`Workload`] that does its work through shell commands.
+pub(crate) struct Remote(Arc<Job>);
+
+/// What outlasts any one session.
+struct Job {
+    record: Record,
+    /// The store's folder, and the run's own in it.
+    home: PathBuf,
+    folder: PathBuf,
+    dialer: Dialer,
+    reporter: Reporter,
+    upload: OnceCell<Upload>,
+    secrets: Option<BTreeMap<String, SecretString>>,
+    downloads: Mutex<Downloads>,
+    readers: Arc<RwLock<()>>,
+}
+
+impl Remote {
+    pub fn new(
+        record: Record,
+        store: &crate::store::Store,
+        dialer: Dialer,
+        launch: Launch,
+        reporter: Reporter,
+    ) -> Self {
+        let downloads = Mutex::new(Downloads::new(&record.heading, &record.spec, reporter.clone()));
+        Self(Arc::new(Job {
+            home: store.home().into(),
+            folder: store.folder(&record.heading.id),
+            record,
+            dialer,
+            reporter,
+            upload: OnceCell::new_with(launch.upload),
+            secrets: launch.secrets,
+            downloads,
+            readers: Arc::default(),
+        }))
+    }
+}
+
+impl Job {
+    /// The project, scanned anew if another process began this run.
+    async fn upload(&self) -> Result<&Upload, Fault> {
+        let (spec, home) = (self.record.spec.clone(), self.home.clone());
+        let scan = || blocking(move || Upload::scan(&spec, &home).and_then(Upload::packed));
+        self.upload.get_or_try_init(scan).await.map_err(|error| Fault::Failed(error.to_string()))
+    }
+}
+
+#[async_trait]
+impl Workload for Remote {
+    async fn open(&self, target: Target) -> Result<(Arc<dyn Session>, Greeting), Fault> {
+        let job = self.0.clone();
+        let link = job.dialer.link(target.endpoint.clone(), &target.site, job.readers.clone());
+        let lanes =
+            job.upload.get().filter(|_| target.prove).map_or(0, |upload| upload.parts().min(LANES));
+        link.warm(lanes.max(CONTROL_CONNECTIONS));
+        let hello = greet(&link, &target).await?;
+        let greeting = hello.greeting;
+        Ok((Arc::new(ShellSession::new(job, link, hello, target)), greeting))
+    }
+
+    async fn salvage(&self) -> Option<Results> {
+        drop(self.0.readers.write().await);
+        self.0.downloads.lock().await.salvage().await
+    }
+}

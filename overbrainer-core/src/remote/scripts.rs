@@ -1,0 +1,142 @@
+//! Assembles the shell scripts that run on a pod.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+use std::time::Duration;
+
+use secrecy::{ExposeSecret, SecretString};
+
+use crate::ids::Marker;
+use crate::lifecycle::Intent;
+use crate::offer::Retention;
+use crate::provider::{PodRequest, Site};
+use crate::spec::{Command, JobSpec, Unattended};
+use crate::transport::TransportBoot;
+
+const COMMON: &str = include_str!("scripts/common.sh");
+const BOOT: [&str; 2] = [include_str!("scripts/boot.sh"), include_str!("scripts/watchdog.sh")];
+const AGENT: [&str; 4] = [
+    include_str!("scripts/runner.sh"),
+    include_str!("scripts/control.sh"),
+    include_str!("scripts/files.sh"),
+    include_str!("scripts/agent.sh"),
+];
+
+/// What `boot.sh` prints to the console at each start, and before the cause of a failure.
+pub(crate) const BOOT_BANNER: &str = "overbrainer: booting";
+pub(crate) const BOOT_FAILED: &str = "overbrainer: boot failed: ";
+
+/// How long a cancelled or idle job has between SIGTERM and SIGKILL.
+const CHECKPOINT: Duration = Duration::from_secs(30);
+
+/// The longest that a pod started for collection waits for first contact, beyond its grace.
+const WINDOW: Duration = Duration::from_secs(120);
+
+/// How long after our own deadline the provider's timer fires. It is well past the minute by which
+/// the watchdog tells a resumed pod from a restarted one.
+pub(crate) const BACKSTOP_DELAY: Duration = Duration::from_secs(90);
+
+/// `text` as one shell word. A NUL, which no process can be given, is refused before it gets here.
+pub(crate) fn quote(text: &str) -> String {
+    shlex::try_quote(text).unwrap_or_default().into_owned()
+}
+
+/// The scripts as one, less their comments: providers limit a create call's size.
+fn compact<'a>(scripts: impl IntoIterator<Item = &'a str>) -> String {
+    let lines =
+        scripts.into_iter().flat_map(str::lines).filter(|line| !line.trim_start().starts_with('#'));
+    lines.filter(|line| !line.is_empty()).flat_map(|line| [line, "\n"]).collect()
+}
+
+/// The shell text that defines `ob_kill_job` for the job of `site`.
+pub(crate) fn common(site: &Site) -> String {
+    let Site { folder, scratch, cache, .. } = site;
+    format!(
+        "OB_FOLDER={} OB_SCRATCH={} OB_CACHE={}\n{}",
+        quote(folder),
+        quote(scratch),
+        quote(cache),
+        compact([COMMON])
+    )
+}
+
+pub(super) fn agent(site: &Site) -> String {
+    common(site) + &compact(AGENT)
+}
+
+/// The create call for `intent`, with the watchdog armed. A `collector` only visits a volume.
+pub(crate) fn pod_request(
+    spec: &JobSpec,
+    marker: &Marker,
+    intent: &Intent,
+    site: &Site,
+    transport: TransportBoot,
+    collector: bool,
+) -> PodRequest {
+    let keep = spec.keep_pod && !collector;
+    let parks = spec.unattended == Unattended::Park || keep;
+    let (unattended, at_limit) = match intent.offer.retention {
+        Retention::Parks(_) if parks => ("park", "park"),
+        Retention::None if parks => ("hold", "delete"),
+        _ => ("delete", "delete"),
+    };
+    let gpus = intent.offer.gpus().filter(|gpus| gpus.cuda).map_or(0, |gpus| gpus.count);
+    let millis = |time: Duration| time.as_millis().to_string();
+    let settings = [
+        ("OB_ORDERS", intent.orders().to_string()),
+        ("OB_ASKED", intent.at.as_millisecond().to_string()),
+        ("OB_BOOT_TIMEOUT", millis(spec.boot_timeout)),
+        ("OB_GRACE", millis(spec.retrieve_grace)),
+        ("OB_WINDOW", millis(spec.boot_timeout.min(WINDOW))),
+        ("OB_CHECKPOINT", millis(CHECKPOINT)),
+        ("OB_UNATTENDED", if keep { "hold" } else { unattended }.into()),
+        ("OB_AT_LIMIT", at_limit.into()),
+        ("OB_GPUS", gpus.to_string()),
+    ];
+    let mut env = transport.env;
+    env.extend(settings.map(|(name, value)| (name.to_owned(), value)));
+    let functions = format!("{}\ntransport_boot() {{\n:\n{}\n}}\n", site.script, transport.script);
+    PodRequest {
+        name: intent.name.clone(),
+        marker: marker.clone(),
+        offer: intent.offer.clone(),
+        script: common(site) + &functions + &compact(BOOT),
+        env,
+        ports: transport.ports,
+        asked_at: intent.at,
+        backstop: intent.life().map(|life| life + BACKSTOP_DELAY),
+    }
+}
+
+/// The job as the shell text that `runner.sh` describes.
+pub(super) fn launch(
+    spec: &JobSpec,
+    run: &str,
+    tag: &str,
+    secrets: &BTreeMap<String, SecretString>,
+) -> SecretString {
+    let mut text = format!("ob_environment() {{\nexport OVERBRAINER_RUN_ID={}\n", quote(run));
+    let plain = spec.env.iter().map(|(name, value)| (name, value.as_str()));
+    for (name, value) in
+        plain.chain(secrets.iter().map(|(name, value)| (name, value.expose_secret())))
+    {
+        let _ = writeln!(text, "export {name}={}", quote(value));
+    }
+    let command = match &spec.run {
+        Some(Command::Script(script)) => format!("ob_script {}", quote(script)),
+        Some(Command::Words(words)) => {
+            words.iter().fold("ob_exec".into(), |line, word| format!("{line} {}", quote(word)))
+        }
+        None => "exit 125".into(),
+    };
+    let _ = write!(
+        text,
+        "}}\nob_setup() {{ ob_script {}; }}\nob_run() {{ {command}; }}\n\
+         ob_tag={} ob_has_setup={} ob_idle={} ob_launch_is_whole=1\n",
+        quote(spec.setup.as_deref().unwrap_or_default()),
+        quote(tag),
+        if spec.setup.is_some() { "1" } else { "" },
+        spec.idle_timeout.map(|time| time.as_millis().to_string()).unwrap_or_default(),
+    );
+    text.into()
+}

@@ -1,0 +1,186 @@
+# shellcheck shell=sh disable=SC2154
+# The agent's part that runs the job and records how it ended.
+#
+# The client sends the job as shell text, which stays in memory because it holds the secrets. It
+# defines the functions `ob_environment`, `ob_run` and perhaps `ob_setup`, and sets `ob_tag`,
+# `ob_has_setup` and `ob_idle` (ms, or empty).
+
+# Replaces this process by a command of the job, in a process group of its own.
+ob_exec() {
+  set -- /bin/sh -c 'exec "$@"' overbrainer "$@"
+  [ -z "$setsid" ] || set -- "$setsid" "$@"
+  ob_environment
+  exec "$@"
+}
+
+# The trap keeps the shell waiting while its command writes a checkpoint.
+ob_script() {
+  ob_exec "$(command -v bash || echo /bin/sh)" -e -c "trap 'exit 143' TERM; $1" "$step"
+}
+
+# Runs `ob_setup` or `ob_run`, and sets `code`.
+run_step() {
+  step=$1
+  setsid=$(command -v setsid) || set -m
+  (
+    cd "$project" || exit 125
+    ob_age
+    ob_schedule
+    deadline=${term_at:+$(($(date +%s) + (term_at - age) / 1000))}
+    unset LC_ALL
+    umask 022
+    # shellcheck disable=SC1091
+    . "$OB_SCRATCH/environment"
+    export PWD="$project" PYTHONUNBUFFERED=1 OVERBRAINER_JOB_TAG="$ob_tag"
+    [ -z "$deadline" ] || export OVERBRAINER_DEADLINE="$deadline"
+    "ob_$step"
+  ) >&7 2>&8 7>&- 8>&- 9>&- &
+  set +m
+  true >"$OB_SCRATCH/group.$!"
+  wait $!
+  code=$?
+}
+
+# Copies a pipe to a log. The job never holds the file, which `echo >/dev/stderr` would empty. If
+# the disk fills, the pipe is still drained, and its last lines are kept in memory.
+pump() {
+  { tee -a "$records/$1" <"$OB_SCRATCH/$1.pipe" || true >"$OB_SCRATCH/$1.cut"; } |
+    tail -c 65536 >"$OB_SCRATCH/$1.tail"
+}
+
+log_sizes() {
+  for log in stdout.log stderr.log; do
+    if [ -f "$records/$log" ]; then printf ' %d' $(($(wc -c <"$records/$log"))); else printf ' 0'; fi
+  done
+}
+
+watch_idleness() {
+  pause=$((ob_idle / 10000))
+  [ "$pause" -ge 1 ] || pause=1
+  [ "$pause" -le 10 ] || pause=10
+  ob_now
+  active=$now sizes=
+  while [ ! -e "$OB_SCRATCH/exit" ] && [ -d "$OB_SCRATCH" ]; do
+    previous=$sizes sizes=$(log_sizes)
+    ob_now
+    if [ "$sizes" != "$previous" ] ||
+      nvidia-smi --query-gpu=utilization.gpu --format=csv,noheader,nounits 2>/dev/null | grep -q '^ *[1-9]'; then
+      active=$now
+    elif [ $((now - active)) -ge "$ob_idle" ]; then
+      ob_stop idle
+    fi
+    sleep "$pause"
+  done
+}
+
+oom_kills() {
+  cat /sys/fs/cgroup/memory.events /sys/fs/cgroup/memory/memory.oom_control 2>/dev/null | grep '^oom_kill '
+}
+
+job_lives() {
+  if [ -r /proc/self/environ ]; then [ -n "$(ob_job_pids)" ]; else ob_signal_groups 0; fi
+}
+
+# Waits for the job's last process, for at most $1 twentieths of a second.
+await_job() {
+  left=$1
+  while job_lives; do
+    [ $((left -= 1)) -ge 0 ] || return 1
+    sleep 0.05
+  done
+}
+
+# Sends SIGTERM to the processes that a signal to the job's groups does not reach.
+term_escaped() {
+  for pid in $(ob_job_pids); do
+    ob_read "/proc/$pid/stat" || continue
+    # shellcheck disable=SC2086
+    set -- ${line##*) }
+    [ -e "$OB_SCRATCH/group.$3" ] || kill -s TERM "$pid" 2>/dev/null
+  done
+}
+
+# Outputs are only final once nothing of the job runs.
+end_processes() {
+  if [ -n "$stop" ]; then
+    # They have had their SIGTERM, and the watchdog sends SIGKILL when their time is up.
+    term_escaped
+    await_job 20000
+  elif ! await_job 20; then
+    ob_signal_groups TERM
+    term_escaped
+    await_job 100
+  fi
+  if job_lives || ob_signal_groups 0; then
+    ob_kill_job
+    await_job 200
+  fi
+  # Their numbers can now be given to other processes.
+  rm -f "$OB_SCRATCH"/group.*
+}
+
+# File times move in ticks. Whatever `run` writes must come in a later tick than the stamp.
+stamp() {
+  touch "$records/stamp"
+  stamped=$(ob_changed_at "$records/stamp")
+  while touch "$records/clock" && [ "$(ob_changed_at "$records/clock")" = "$stamped" ]; do sleep 0.002; done
+}
+
+disk_is_full() {
+  dd if=/dev/zero of="$records/probe" bs=65536 count=4 2>/dev/null
+  set -- $?
+  rm -f "$records/probe"
+  [ "$1" -ne 0 ]
+}
+
+run_job() {
+  trap '' HUP
+  kills=$(oom_kills)
+  # Given up at the end, so that a full disk has room for the record.
+  dd if=/dev/zero of="$records/ballast" bs=65536 count=8 2>/dev/null
+  true >"$records/stamp"
+  mkfifo "$OB_SCRATCH/stdout.log.pipe" "$OB_SCRATCH/stderr.log.pipe"
+  pump stdout.log 9>&- &
+  pumps=$!
+  pump stderr.log 9>&- &
+  pumps="$pumps $!"
+  exec 7>"$OB_SCRATCH/stdout.log.pipe" 8>"$OB_SCRATCH/stderr.log.pipe"
+  [ -z "$ob_idle" ] || (exec 7>&- 8>&- 9>&-; watch_idleness) &
+
+  code=0 cause=exited
+  [ -z "$ob_has_setup" ] || run_step setup
+  if [ "$code" -eq 0 ] && ! ob_stopping; then
+    stamp
+    run_step run
+  else
+    cause=setup_failed
+    rm -f "$records/stamp"
+  fi
+  ob_stopping
+  ended_by=$stop
+  end_processes
+
+  # A process that escaped every net would keep the pipes open for good.
+  exec 7>&- 8>&-
+  # shellcheck disable=SC2086
+  (exec 9>&-; sleep 3; kill $pumps) &
+  # shellcheck disable=SC2086
+  wait $pumps
+  kill $!
+
+  if [ -n "$ended_by" ]; then
+    cause=$ended_by
+  elif [ "$code" -ne 0 ] && [ "$(oom_kills)" != "$kills" ]; then
+    cause=out_of_memory
+  elif [ "$code" -ne 0 ] && disk_is_full; then
+    cause=disk_full
+  fi
+  rm -f "$records/ballast"
+  for log in stdout.log stderr.log; do
+    [ -e "$OB_SCRATCH/$log.cut" ] || continue
+    { printf '\n[overbrainer: the disk filled up, so output is missing here; its end follows]\n'
+      cat "$OB_SCRATCH/$log.tail"; } >>"$records/$log"
+  done
+  ob_write "$records/exit" "$code $cause"
+  ob_write "$OB_SCRATCH/exit" "$code $cause"
+}

@@ -1,0 +1,195 @@
+//! The steps of a job, as calls to the agent on its pod.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures_util::future::{join, try_join};
+use secrecy::ExposeSecret;
+use tokio::sync::OnceCell;
+use tokio::time::{Instant, sleep};
+
+use super::answers::{Ending, Hello};
+use super::link::Link;
+use super::log::Log;
+use super::{CONTROL_CONNECTIONS, Job, scripts};
+use crate::event::LogStream;
+use crate::outcome::{JobEnd, Results};
+use crate::policy::Orders;
+use crate::transfer::Destination;
+use crate::transport::TransportError;
+use crate::workload::{Fault, Session, Target};
+
+/// A transfer whose connections live but move nothing for this long is begun again.
+const STALL: Duration = Duration::from_secs(300);
+
+/// How often idle connections are used while a job runs.
+const REFRESH: Duration = Duration::from_secs(30);
+
+pub(super) struct ShellSession {
+    job: Arc<Job>,
+    link: Link,
+    hello: Hello,
+    target: Target,
+    logs: [Log; 2],
+    ending: OnceCell<Ending>,
+}
+
+impl ShellSession {
+    pub fn new(job: Arc<Job>, link: Link, hello: Hello, target: Target) -> Self {
+        let logs =
+            LogStream::BOTH.map(|stream| Log::new(&job.folder, stream, job.reporter.bus.clone()));
+        Self { job, link, hello, target, logs, ending: OnceCell::new() }
+    }
+
+    async fn tell(&self, words: &[&str], input: &[u8]) -> Result<(), Fault> {
+        Ok(self.link.ask(words, input).await.map(drop)?)
+    }
+
+    /// Runs a transfer, and renews the watchdog's patience for as long as bytes move.
+    async fn while_moving<T>(
+        &self,
+        transfer: impl Future<Output = Result<T, Fault>>,
+    ) -> Result<T, Fault> {
+        let spec = &self.job.record.spec;
+        let pause = (spec.retrieve_grace.min(spec.boot_timeout) / 4).min(Duration::from_secs(10));
+        let beat = async {
+            let (mut moved, mut moved_at) = (self.link.moved(), Instant::now());
+            while moved_at.elapsed() < STALL {
+                sleep(pause).await;
+                if self.link.moved() != moved {
+                    let _ = self.tell(&["beat"], b"").await;
+                    (moved, moved_at) = (self.link.moved(), Instant::now());
+                }
+            }
+            Err(TransportError::Unreachable("the transfer has stalled".into()).into())
+        };
+        tokio::select! {
+            biased;
+            outcome = transfer => outcome,
+            stalled = beat => stalled,
+        }
+    }
+
+    async fn ending(&self) -> Result<Ending, Fault> {
+        let wait = || async {
+            let answer = self.link.ask(&["wait"], b"").await?;
+            Ending::parse(&answer)
+                .ok_or_else(|| Fault::Failed("the job's record cannot be read".into()))
+        };
+        self.ending.get_or_try_init(wait).await.copied()
+    }
+
+    /// Follows a log. Only a lost connection ends the watch: anything else is made up for when
+    /// the job is over.
+    async fn follow(&self, log: &Log) -> Result<Infallible, Fault> {
+        match log.follow(&self.link).await {
+            fault @ Fault::Link(_) => Err(fault),
+            fault => {
+                self.job.reporter.notice(format!("the log is not followed for now: {fault}"));
+                std::future::pending().await
+            }
+        }
+    }
+
+    async fn keep_connections(&self) -> Result<Infallible, Fault> {
+        loop {
+            sleep(REFRESH).await;
+            self.link.refresh().await;
+            self.link.warm(CONTROL_CONNECTIONS);
+        }
+    }
+
+    async fn finish_logs(&self, ending: Ending) -> Result<(), Fault> {
+        let [out, err] =
+            [0, 1].map(|n| self.logs[n].finish(&self.link, ending.log_sizes[n], self.hello.codec));
+        try_join(out, err).await.map(drop)
+    }
+}
+
+#[async_trait]
+impl Session for ShellSession {
+    async fn arm(&self, orders: Orders) -> Result<(), Fault> {
+        self.tell(&["arm", &orders.to_string()], b"").await
+    }
+
+    #[tracing::instrument(skip_all)]
+    async fn upload(&self, time_left: Option<Duration>) -> Result<(), Fault> {
+        let destination = Destination {
+            link: &self.link,
+            codec: self.hello.codec,
+            identity: format!("{} {}", self.target.site.folder, self.hello.boot),
+            has_project: self.hello.has_project,
+            has_cache: self.target.on_volume,
+        };
+        self.while_moving(async {
+            self.job.upload().await?.send(destination, time_left, &self.job.reporter).await
+        })
+        .await
+    }
+
+    #[tracing::instrument(skip_all)]
+    async fn start(&self) -> Result<(), Fault> {
+        let Job { record, secrets, .. } = &*self.job;
+        let missing = || {
+            Fault::Failed("the job cannot be started from here, as its secrets are not set".into())
+        };
+        let tag = record.state.marker().as_str();
+        let launch = scripts::launch(
+            &record.spec,
+            record.heading.id.as_str(),
+            tag,
+            secrets.as_ref().ok_or_else(missing)?,
+        );
+        self.tell(&["start"], launch.expose_secret().as_bytes()).await
+    }
+
+    #[tracing::instrument(skip_all)]
+    async fn watch(&self, backlog: &(dyn Fn(Duration) + Sync)) -> Result<JobEnd, Fault> {
+        let [out, err] = &self.logs;
+        let ended = async {
+            let ending = self.ending().await?;
+            join(out.catch_up(ending.log_sizes[0]), err.catch_up(ending.log_sizes[1])).await;
+            Ok::<_, Fault>(ending)
+        };
+        let mirror = async {
+            self.job.downloads.lock().await.mirror(&self.link, self.hello.codec, backlog).await
+        };
+        let ending = tokio::select! {
+            biased;
+            ending = ended => ending?,
+            Err(fault) = self.follow(out) => return Err(fault),
+            Err(fault) = self.follow(err) => return Err(fault),
+            Err(fault) = self.keep_connections() => return Err(fault),
+            never = mirror => match never {},
+        };
+        // So that the whole log comes before the news of the end. Collection deals with a failure.
+        match self.while_moving(self.finish_logs(ending)).await {
+            Err(fault @ Fault::Link(_)) => Err(fault),
+            _ => Ok(ending.end),
+        }
+    }
+
+    async fn cancel(&self) -> Result<(), Fault> {
+        self.tell(&["cancel"], b"").await
+    }
+
+    #[tracing::instrument(skip_all)]
+    async fn collect(&self) -> Result<Results, Fault> {
+        self.while_moving(async {
+            self.finish_logs(self.ending().await?).await?;
+            let outputs = async {
+                self.job.downloads.lock().await.collect(&self.link, self.hello.codec).await
+            };
+            let (results, ..) =
+                tokio::try_join!(outputs, self.logs[0].sync(), self.logs[1].sync())?;
+            Ok(results)
+        })
+        .await
+    }
+
+    async fn release(&self) -> Result<(), Fault> {
+        self.tell(&["release"], b"").await
+    }
+}

@@ -1,0 +1,13 @@
+//! Shared by the unit tests.
+
+use proptest::test_runner::{Config, RngSeed};
+
+/// Property tests draw the same cases on every run.
+pub fn seeded(cases: u32) -> Config {
+    Config {
+        cases,
+        rng_seed: RngSeed::Fixed(0x0b5e55ed),
+        failure_persistence: None,
+        ..Config::default()
+    }
+}

@@ -1,0 +1,102 @@
+//! The work on a pod, as the driver sees it. [`remote`](crate::remote) does it through a
+//! transport; a simulation can stand in for that.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+use crate::event::DeleteReason;
+use crate::outcome::{JobEnd, Results};
+use crate::policy::Orders;
+use crate::provider::{Endpoint, Site};
+use crate::transport::TransportError;
+
+/// One run's job, with its project, its secrets and its results folder.
+#[async_trait]
+pub trait Workload: Send + Sync {
+    /// Makes contact with a pod.
+    async fn open(&self, target: Target) -> Result<(Arc<dyn Session>, Greeting), Fault>;
+
+    /// Puts in place whatever whole files were mirrored from a pod that is now gone.
+    async fn salvage(&self) -> Option<Results>;
+}
+
+/// Contact with one pod. Every method is safe to drop and to repeat.
+#[async_trait]
+pub trait Session: Send + Sync {
+    /// Gives the watchdog new orders.
+    async fn arm(&self, orders: Orders) -> Result<(), Fault>;
+
+    /// Puts the project in place, failing early if that cannot be done in `time_left`.
+    async fn upload(&self, time_left: Option<Duration>) -> Result<(), Fault>;
+
+    /// Starts the job, unless it ever was.
+    async fn start(&self) -> Result<(), Fault>;
+
+    /// Follows the job to its end, telling `backlog` how long its outputs would take to download.
+    async fn watch(&self, backlog: &(dyn Fn(Duration) + Sync)) -> Result<JobEnd, Fault>;
+
+    /// Winds the job down.
+    async fn cancel(&self) -> Result<(), Fault>;
+
+    /// Downloads and verifies the log and outputs of a job that has ended, and syncs them to disk.
+    async fn collect(&self) -> Result<Results, Fault>;
+
+    /// Removes the job's folder, and tells the watchdog to delete the pod.
+    async fn release(&self) -> Result<(), Fault>;
+}
+
+/// The pod to make contact with.
+#[derive(Debug, Clone)]
+pub struct Target {
+    /// Where it answers.
+    pub endpoint: Endpoint,
+    /// Where the job lives on it.
+    pub site: Site,
+    /// Whether the site is on a network volume.
+    pub on_volume: bool,
+    /// The time since its create call.
+    pub age: Duration,
+    /// Whether to wait for the watchdog's proof of access and for the check of the GPUs.
+    pub prove: bool,
+}
+
+/// What a pod says on contact.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Greeting {
+    /// The price as its watchdog read it.
+    pub price: Option<crate::Rate>,
+    /// The age at which it last parked itself.
+    pub parked_at: Option<Duration>,
+}
+
+/// Why work on a pod failed.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Fault {
+    /// The connection failed; a new one may do.
+    #[error(transparent)]
+    Link(#[from] TransportError),
+    /// The pod failed a check on first contact.
+    #[error("{1}")]
+    Unfit(DeleteReason, String),
+    /// The local disk has no room.
+    #[error("{0}")]
+    LocalDiskFull(String),
+    /// Anything else.
+    #[error("{0}")]
+    Failed(String),
+}
+
+impl Fault {
+    /// A local I/O error, with what was being done.
+    pub(crate) fn local(doing: impl std::fmt::Display, error: &std::io::Error) -> Self {
+        use std::io::ErrorKind::{QuotaExceeded, StorageFull};
+        let message = format!("cannot {doing}: {error}");
+        if matches!(error.kind(), StorageFull | QuotaExceeded) {
+            Self::LocalDiskFull(message)
+        } else {
+            Self::Failed(message)
+        }
+    }
+}
