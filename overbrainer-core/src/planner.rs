@@ -1,5 +1,7 @@
 //! Chooses among offers. Pure.
 
+use std::collections::BTreeMap;
+
 use crate::offer::{Accelerators, Needs, Offer};
 use crate::spec::{GpuSpec, closest};
 use crate::units::Rate;
@@ -38,6 +40,15 @@ pub(crate) fn rank(needs: &Needs, offers: &[Offer]) -> Result<Vec<Offer>, Misfit
     for choice in &needs.gpu {
         let mut fitting: Vec<_> =
             with_gpus(choice, offers).filter(|offer| is_large_enough(needs, offer)).collect();
+        // More GPUs than were asked for are only for a model that does not come in fewer.
+        let mut fewest = BTreeMap::new();
+        for gpus in fitting.iter().filter_map(|offer| offer.gpus()) {
+            fewest
+                .entry(&gpus.model)
+                .and_modify(|count| *count = gpus.count.min(*count))
+                .or_insert(gpus.count);
+        }
+        fitting.retain(|offer| offer.gpus().is_none_or(|gpus| fewest[&gpus.model] == gpus.count));
         fitting.sort_by_key(|offer| (!offer.in_stock, offer.total_price()));
         fitting.retain(|offer| !ranked.iter().any(|earlier| std::ptr::eq(*earlier, *offer)));
         ranked.extend(fitting);
@@ -146,6 +157,16 @@ mod tests {
     #[test]
     fn a_full_id_means_that_model_alone() {
         assert_eq!(ranked("gpu = 'NVIDIA H200'").unwrap(), ["H200"]);
+    }
+
+    #[test]
+    fn more_gpus_than_asked_for_are_no_fallback() {
+        let one = offer("NVIDIA A40", 48, 59, false);
+        let mut four = offer("NVIDIA A40", 48, 236, true);
+        four.accelerators = Accelerators::Gpus(Gpus { count: 4, ..one.gpus().unwrap().clone() });
+        let needs = Needs::from(&JobSpec::default());
+        assert_eq!(rank(&needs, &[four.clone(), one.clone()]), Ok(vec![one]));
+        assert_eq!(rank(&needs, std::slice::from_ref(&four)), Ok(vec![four]));
     }
 
     #[test]

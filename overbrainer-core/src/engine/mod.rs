@@ -117,9 +117,14 @@ impl Engine {
         self.store.home()
     }
 
+    /// The names of the registered providers.
+    pub fn providers(&self) -> impl Iterator<Item = &str> {
+        self.backends.keys().map(String::as_str)
+    }
+
     fn backend(&self, name: &str) -> Result<&Backend, SpecError> {
         self.backends.get(name).ok_or_else(|| {
-            let known = || self.backends.keys().map(String::as_str);
+            let known = || self.providers();
             SpecError::new(match closest(name, known()) {
                 Some(meant) => format!("unknown provider `{name}`; did you mean `{meant}`?"),
                 None => format!(

@@ -182,7 +182,9 @@ impl JobSpec {
             }
             Some(Command::Words(words)) if !words.is_empty() => words,
             _ => {
-                return Err(SpecError::new("there is nothing to run: set `run`, or give a command"));
+                return Err(SpecError::new(
+                    "there is nothing to run: set `run`, or give a command",
+                ));
             }
         };
         for text in words.iter().chain(&self.setup).chain(self.env.values()) {

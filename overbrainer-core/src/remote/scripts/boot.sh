@@ -47,9 +47,10 @@ prove_access() {
       ob_write "$OB_SCRATCH/proof" ok
       sleep 600
       continue
+    else
+      # Status 2 is a plain no. Anything else may pass, and gets a minute to.
+      doubts=$((doubts + ($? == 2 ? 15 : 1)))
     fi
-    # Status 2 is a plain no. Anything else may pass, and gets a minute to.
-    doubts=$((doubts + ($? == 2 ? 15 : 1)))
     if [ "$doubts" -lt 60 ]; then
       sleep 1
     else

@@ -1,0 +1,123 @@
+//! The command line.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand};
+
+use crate::job::KeyFlags;
+
+const EXIT_CODES: &str = "Exit code: the job's own; 124 if a limit ended it; 125 if overbrainer failed; \
+    130 if it was interrupted or cancelled; 2 for bad usage or a bad job file.";
+
+/// Runs a job on the cheapest GPU pod that fits, brings the results home, and ends the pod.
+#[derive(Parser)]
+#[command(
+    name = "overbrainer",
+    version,
+    after_help = "RUN is a run's id, a unique prefix of it, or its name."
+)]
+pub struct Cli {
+    /// Print JSON on stdout: one object a line for events, one document for a listing
+    #[arg(long, global = true)]
+    pub json: bool,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Rent a pod, run a job on it, collect the results and delete the pod
+    #[command(after_help = EXIT_CODES)]
+    Run(RunArgs),
+    /// Follow a run to its end, starting its pod again if that was parked
+    #[command(after_help = EXIT_CODES)]
+    Attach { run: String },
+    /// Print a run's log
+    Logs {
+        run: String,
+        /// Keep printing until the job ends
+        #[arg(short, long)]
+        follow: bool,
+    },
+    /// Stop a job, collect what it wrote and delete its pod
+    Cancel { run: String },
+    /// Open a shell on a run's pod, in the job's folder
+    Ssh {
+        run: String,
+        /// Run this instead; a single word is taken as a shell script
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        command: Vec<String>,
+    },
+    /// List the open runs and the 20 newest
+    Ls {
+        /// List every run
+        #[arg(short, long)]
+        all: bool,
+    },
+    /// Show one run
+    Status { run: String },
+    /// List or delete pods
+    #[command(subcommand)]
+    Pod(PodCommand),
+    /// Delete our pods that hold nothing of value, and name the rest
+    Gc {
+        /// Also delete pods that overbrainer made but this store has no record of
+        #[arg(long)]
+        force: bool,
+    },
+    /// List what can be rented, in the order that a run would try
+    Offers(OffersArgs),
+    /// Write an overbrainer.toml for the current folder
+    Init,
+    /// Check the store, the API key and the job file
+    Doctor,
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
+    /// Drive a run in the background
+    #[command(hide = true)]
+    Follow { run: String },
+}
+
+#[derive(Subcommand)]
+pub enum PodCommand {
+    /// List the pods that the providers have
+    Ls,
+    /// Delete a run's pod
+    Rm {
+        run: String,
+        /// Delete it even if that loses results
+        #[arg(long)]
+        force: bool,
+        /// Only close the record, for a pod that this API key cannot see
+        #[arg(long, conflicts_with = "force")]
+        forget: bool,
+    },
+}
+
+#[derive(Args)]
+pub struct RunArgs {
+    /// The job file [default: overbrainer.toml, if there is one]
+    pub file: Option<PathBuf>,
+    /// Show the offer, the upload and the most that it can cost, and rent nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Return once the job has started, and collect in the background
+    #[arg(short, long)]
+    pub detach: bool,
+    /// Where results land [default: overbrainer-results/<run-id>]
+    #[arg(long, value_name = "DIR")]
+    pub out: Option<PathBuf>,
+    /// Replaces `run`, and is passed word for word
+    #[arg(last = true)]
+    pub command: Vec<String>,
+    #[command(flatten)]
+    pub keys: KeyFlags<false>,
+}
+
+#[derive(Args)]
+pub struct OffersArgs {
+    /// A job file whose needs the offers must meet
+    pub file: Option<PathBuf>,
+    #[command(flatten)]
+    pub keys: KeyFlags<true>,
+}

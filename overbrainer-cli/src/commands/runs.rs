@@ -1,0 +1,197 @@
+//! `run`, `attach`, `cancel` and `logs`.
+
+use jiff::Timestamp;
+use overbrainer_core::{
+    Command, Engine, Error, Failure, JobSpec, Mode, Obstacle, Plan, Rate, RunPhase, RunStatus,
+};
+use serde_json::json;
+
+use super::session::{Parting, Session};
+use crate::args::RunArgs;
+use crate::follower;
+use crate::job::default_file;
+use crate::problem::{INTERRUPTED, Outcome, Problem};
+use crate::view::stream::{Show, Stream};
+use crate::view::{Format, count, print, print_json, say, summary, verdict};
+
+fn before_renting(error: Error) -> Problem {
+    let is_remote = matches!(error, Error::Provider(_) | Error::Misfit(_));
+    let problem = Problem::from(error);
+    if is_remote { problem.cost("Nothing was rented.") } else { problem }
+}
+
+fn job(args: &RunArgs) -> Result<JobSpec, Problem> {
+    let mut spec = args.keys.job(args.file.as_deref().or(default_file())).map_err(|problem| {
+        match &args.file {
+            Some(file) if !file.exists() => problem
+                .hint("a command goes after `--`, as in `overbrainer run -- python train.py`"),
+            _ => problem,
+        }
+    })?;
+    if !args.command.is_empty() {
+        spec.run = Some(Command::Words(args.command.clone()));
+    }
+    spec.out.clone_from(&args.out);
+    Ok(spec)
+}
+
+pub async fn run(engine: &Engine, args: RunArgs, format: Format) -> Outcome {
+    let spec = job(&args)?;
+    summary::mention_unattended(engine);
+    let ports = if args.detach { Vec::new() } else { spec.ports.clone() };
+    let plan = engine.plan(spec).await.map_err(before_renting)?;
+    if args.dry_run {
+        show_plan(&plan, format);
+        return Ok(0);
+    }
+    let mut session = Session::new(format, Show::Everything)?;
+    session.detach = args.detach;
+    for port in ports {
+        session.listen(port).await?;
+    }
+    if format == Format::Text {
+        say(plan_lines(&plan).join("\n"));
+    }
+    let run = tokio::select! {
+        biased;
+        _ = session.signalled() => return Ok(INTERRUPTED),
+        run = engine.launch(plan) => run.map_err(before_renting)?,
+    };
+    if args.detach && format == Format::Text {
+        print(run.id());
+    }
+    conclude(session.attend(engine, run).await?, format)
+}
+
+fn plan_lines(plan: &Plan) -> Vec<String> {
+    let mut lines =
+        vec![format!("upload     {}, {}", count(plan.upload_files(), "file"), plan.upload_size())];
+    if let [best, others @ ..] = plan.offers() {
+        let price = if best.bills() {
+            format!(" at {}, and {} for its disks", best.price, best.storage_price)
+        } else {
+            ", free".into()
+        };
+        let others = if others.is_empty() {
+            String::new()
+        } else {
+            format!("; {} to fall back on", count(others.len() as u64, "other"))
+        };
+        lines.push(format!("pod        {best}{price}{others}"));
+    }
+    if plan.offers().iter().any(|offer| offer.total_price() > Rate::FREE) {
+        lines.push(
+            plan.max_cost().map_or("max cost   unlimited, as `keep_pod` is set".into(), |cost| {
+                format!("max cost   {cost}")
+            }),
+        );
+    }
+    lines
+}
+
+fn show_plan(plan: &Plan, format: Format) {
+    match format {
+        Format::Text => {
+            print(plan_lines(plan).join("\n"));
+            plan.warnings().iter().for_each(|warning| say(format_args!("note: {warning}")));
+        }
+        Format::Json => print_json(&json!({
+            "offers": Vec::from_iter(plan.offers().iter().map(super::listings::offer_json)),
+            "upload_files": plan.upload_files(),
+            "upload_bytes": plan.upload_size(),
+            "max_cost_usd": plan.max_cost(),
+            "warnings": plan.warnings(),
+        })),
+    }
+}
+
+pub async fn attach(engine: &Engine, run: &str, format: Format) -> Outcome {
+    let id = engine.find(run)?;
+    let mut session = Session::new(format, Show::Everything)?;
+    if engine.status(&id)?.open {
+        for port in engine.job(&id)?.ports {
+            if let Err(problem) = session.listen(port).await {
+                say(format_args!("warning: {}", problem.message));
+            }
+        }
+    }
+    conclude(session.attend(engine, engine.attach(&id, Mode::Collect)?).await?, format)
+}
+
+pub async fn cancel(engine: &Engine, run: &str, format: Format) -> Outcome {
+    let id = engine.find(run)?;
+    let session = Session::new(format, Show::Since(Timestamp::now()))?;
+    let parting = session.attend(engine, engine.cancel(&id)?).await?;
+    let Parting { status, interrupted } = &parting;
+    // The job's exit code is not this command's, and neither is a failure that it caused.
+    let is_done = !interrupted
+        && status.obstacle.is_none()
+        && matches!(status.failure, None | Some(Failure::Interrupted));
+    if is_done {
+        show_end(status, format);
+        return Ok(0);
+    }
+    conclude(parting, format)
+}
+
+pub async fn logs(engine: &Engine, run: &str, follow: bool, format: Format) -> Outcome {
+    let id = engine.find(run)?;
+    let status = engine.status(&id)?;
+    let is_unfollowed =
+        !status.driven && matches!(status.phase, RunPhase::Running | RunPhase::Collecting);
+    let is_behind = (is_unfollowed && !follow)
+        || (status.phase == RunPhase::Parked && status.results.is_none());
+    if is_unfollowed && follow {
+        follower::spawn(engine, &id).await?;
+    }
+    let observer = follow.then(|| engine.observe(&id)).transpose()?;
+    let events = observer.as_ref().map_or_else(|| engine.history(&id), |run| Ok(run.events()))?;
+    Stream::new(format, Show::Log).spawn(engine, &id, events).await.map_err(Problem::failed)?;
+    if is_behind {
+        say(format_args!(
+            "note: the pod may hold more of the log; `overbrainer attach {id}` fetches it"
+        ));
+    }
+    Ok(0)
+}
+
+pub(super) fn show_end(status: &RunStatus, format: Format) {
+    match format {
+        Format::Text if status.pod.is_some() => say(summary::receipt(status)),
+        Format::Text => {}
+        Format::Json => print_json(
+            &json!({"at": Timestamp::now(), "run": status.id, "event": "summary", "summary": status}),
+        ),
+    }
+}
+
+fn conclude(Parting { status, interrupted }: Parting, format: Format) -> Outcome {
+    let id = &status.id;
+    let is_home = status.results.is_some_and(|results| results.complete);
+    show_end(&status, format);
+    match (verdict::obstacle(&status), verdict::failure(&status)) {
+        // All that the user came for is done, and the pod is in hand.
+        (Some(problem), None)
+            if is_home && matches!(status.obstacle, Some(Obstacle::LeftToWatchdog(_))) =>
+        {
+            say(format_args!(
+                "warning: {}\nhint: {}",
+                problem.message,
+                problem.hint.unwrap_or_default()
+            ));
+        }
+        (Some(problem), _) | (_, Some(problem)) => return Err(problem),
+        (None, None) if !is_home => {
+            say(format_args!(
+                "The run goes on, and a background process collects its results.\n\
+                 hint: `overbrainer attach {id}` follows it again, and `overbrainer cancel {id}` stops it"
+            ));
+            return Ok(if interrupted { INTERRUPTED } else { 0 });
+        }
+        (None, None) if matches!(status.phase, RunPhase::Kept | RunPhase::Parked) => {
+            say(format_args!("hint: `overbrainer pod rm {id}` deletes the pod"));
+        }
+        (None, None) => {}
+    }
+    Ok(verdict::job_code(&status))
+}

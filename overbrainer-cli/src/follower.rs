@@ -1,0 +1,45 @@
+//! The background process that drives a run after its user has left.
+
+use std::process::Stdio;
+use std::time::Duration;
+
+use overbrainer_core::{Engine, Mode, RunId};
+use tokio::time::{sleep, timeout};
+
+use crate::problem::{Outcome, Problem};
+
+/// Starts a follower, and waits until it has the run or has nothing to do.
+pub async fn spawn(engine: &Engine, run: &RunId) -> Result<(), Problem> {
+    let start = || {
+        tokio::process::Command::new(std::env::current_exe()?)
+            .args(["follow", run.as_str()])
+            .env("OVERBRAINER_HOME", engine.home())
+            .current_dir("/")
+            .stdin(Stdio::null())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()
+    };
+    let mut follower = start().map_err(|error| {
+        Problem::failed(format_args!("cannot start a background process: {error}"))
+            .cost("The pod's watchdog keeps the limits.")
+            .hint(format_args!("`overbrainer attach {run}` collects the results"))
+    })?;
+    let taken_over = async {
+        while follower.try_wait().is_ok_and(|exit| exit.is_none())
+            && engine.status(run).is_ok_and(|status| !status.driven)
+        {
+            sleep(Duration::from_millis(5)).await;
+        }
+    };
+    let _ = timeout(Duration::from_secs(5), taken_over).await;
+    Ok(())
+}
+
+/// The follower itself.
+pub async fn follow(engine: &Engine, run: &str) -> Outcome {
+    // A session of its own outlives the terminal.
+    let _ = rustix::process::setsid();
+    engine.attach(&engine.find(run)?, Mode::Background)?.wait().await?;
+    Ok(0)
+}

@@ -1,0 +1,92 @@
+//! Makes a job from a job file and the flags that override it.
+
+use std::path::Path;
+
+use clap::{Arg, ArgAction, ArgMatches};
+use overbrainer_core::{JobSpec, Key, KeyKind};
+
+use crate::problem::Problem;
+
+/// The job file that is read if none is named.
+pub const JOB_FILE: &str = "overbrainer.toml";
+
+const HARDWARE_KEYS: &[&str] = &[
+    "provider",
+    "gpu",
+    "cpus",
+    "memory",
+    "disk",
+    "max_price",
+    "image",
+    "min_cuda",
+    "data_centers",
+    "volume",
+];
+
+/// A flag for each key of the job file, or only for those that choose the hardware.
+pub struct KeyFlags<const HARDWARE_ONLY: bool>(Vec<(&'static str, Vec<String>)>);
+
+impl<const HARDWARE_ONLY: bool> KeyFlags<HARDWARE_ONLY> {
+    fn keys() -> impl Iterator<Item = &'static Key> {
+        JobSpec::KEYS.iter().filter(|key| {
+            key.kind != KeyKind::Tables && (!HARDWARE_ONLY || HARDWARE_KEYS.contains(&key.name))
+        })
+    }
+
+    /// The job of `file`, if there is one, with these flags applied.
+    pub fn job(&self, file: Option<&Path>) -> Result<JobSpec, Problem> {
+        let mut spec = match file {
+            Some(folder) if folder.is_dir() => JobSpec::load(folder.join(JOB_FILE))?,
+            Some(file) => JobSpec::load(file)?,
+            None => JobSpec::default(),
+        };
+        for (key, values) in &self.0 {
+            spec.set(key, &Vec::from_iter(values.iter().map(String::as_str)))?;
+        }
+        Ok(spec)
+    }
+}
+
+/// `./overbrainer.toml`, if there is anything of that name.
+pub fn default_file() -> Option<&'static Path> {
+    Some(Path::new(JOB_FILE)).filter(|file| file.symlink_metadata().is_ok())
+}
+
+fn flag(key: &Key) -> Arg {
+    let flag =
+        Arg::new(key.name).long(key.name.replace('_', "-")).help(key.help).help_heading("Job keys");
+    let flag = if key.name.contains('_') { flag.alias(key.name) } else { flag };
+    match key.kind {
+        KeyKind::One(value) => {
+            flag.value_name(value).overrides_with(key.name).allow_negative_numbers(true)
+        }
+        KeyKind::Many(value) => flag.value_name(value).action(ArgAction::Append),
+        KeyKind::Switch | KeyKind::Tables => flag
+            .value_name("BOOL")
+            .num_args(0..=1)
+            .require_equals(true)
+            .default_missing_value("true"),
+    }
+}
+
+impl<const HARDWARE_ONLY: bool> clap::Args for KeyFlags<HARDWARE_ONLY> {
+    fn augment_args(command: clap::Command) -> clap::Command {
+        command.args(Self::keys().map(flag))
+    }
+
+    fn augment_args_for_update(command: clap::Command) -> clap::Command {
+        Self::augment_args(command)
+    }
+}
+
+impl<const HARDWARE_ONLY: bool> clap::FromArgMatches for KeyFlags<HARDWARE_ONLY> {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let given =
+            |key: &Key| Some((key.name, matches.get_many::<String>(key.name)?.cloned().collect()));
+        Ok(Self(Self::keys().filter_map(given).collect()))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|flags| *self = flags)
+    }
+}

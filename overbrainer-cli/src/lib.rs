@@ -1,1 +1,0 @@
-//! Run a job on the cheapest GPU pod that fits, and never forget the pod.

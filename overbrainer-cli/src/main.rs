@@ -1,0 +1,63 @@
+//! The `overbrainer` command: it parses, composes the engine, and renders.
+
+mod args;
+mod commands;
+mod follower;
+mod job;
+mod problem;
+mod view;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use overbrainer_core::Engine;
+use overbrainer_runpod::Runpod;
+use overbrainer_ssh::Ssh;
+
+use crate::args::{Cli, Command, PodCommand};
+use crate::commands::{doctor, init, listings, pods, runs, ssh};
+use crate::problem::{Outcome, Problem};
+use crate::view::Format;
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    if let Some(level) = std::env::var("OVERBRAINER_LOG").ok().and_then(|level| level.parse().ok())
+    {
+        let level: tracing_subscriber::filter::LevelFilter = level;
+        tracing_subscriber::fmt().with_max_level(level).with_writer(std::io::stderr).init();
+    }
+    let format = if cli.json { Format::Json } else { Format::Text };
+    let outcome = tokio::runtime::Runtime::new().map_err(Problem::failed).and_then(|runtime| {
+        let outcome = runtime.block_on(dispatch(cli.command, format));
+        // A read of the terminal, or a scan that was interrupted, must not hold up the exit.
+        runtime.shutdown_background();
+        outcome
+    });
+    ExitCode::from(outcome.unwrap_or_else(|problem| problem.report(format)))
+}
+
+fn engine() -> Result<Engine, Problem> {
+    Ok(Engine::open()?.register("runpod", Runpod::from_env(), Ssh::default()))
+}
+
+async fn dispatch(command: Command, format: Format) -> Outcome {
+    match command {
+        Command::Run(args) => runs::run(&engine()?, args, format).await,
+        Command::Attach { run } => runs::attach(&engine()?, &run, format).await,
+        Command::Logs { run, follow } => runs::logs(&engine()?, &run, follow, format).await,
+        Command::Cancel { run } => runs::cancel(&engine()?, &run, format).await,
+        Command::Ssh { run, command } => ssh::ssh(&engine()?, &run, &command).await,
+        Command::Ls { all } => listings::ls(&engine()?, all, format),
+        Command::Status { run } => listings::status(&engine()?, &run, format),
+        Command::Offers(args) => listings::offers(&engine()?, &args, format).await,
+        Command::Pod(PodCommand::Ls) => pods::ls(&engine()?, format).await,
+        Command::Pod(PodCommand::Rm { run, force, forget }) => {
+            pods::rm(&engine()?, &run, force, forget, format).await
+        }
+        Command::Gc { force } => pods::gc(&engine()?, force, format).await,
+        Command::Doctor => doctor::doctor(engine(), format).await,
+        Command::Init => init::init(),
+        Command::Completions { shell } => init::completions(shell),
+        Command::Follow { run } => follower::follow(&engine()?, &run).await,
+    }
+}

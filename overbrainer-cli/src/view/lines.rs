@@ -1,0 +1,52 @@
+//! Events in words.
+
+use overbrainer_core::{Event, PodStatus, Rate, Size, span};
+
+use super::{count, local_time};
+
+/// The line for an event, if it has one.
+pub fn describe(event: &Event) -> Option<String> {
+    Some(match event {
+        Event::PodStatus(status) => describe_pod(status),
+        Event::JobStarted => "the job has started".into(),
+        Event::JobEnded(end) => end.to_string(),
+        Event::Results(results) => {
+            let how = if results.complete {
+                "downloaded and verified"
+            } else {
+                "saved from copies made while the job ran:"
+            };
+            format!("{how} {} ({})", count(results.files, "file"), Size::from_bytes(results.bytes))
+        }
+        Event::Notice { message } => format!("note: {message}"),
+        _ => return None,
+    })
+}
+
+fn describe_pod(status: &PodStatus) -> String {
+    match status {
+        PodStatus::Creating { name, gpu_type } => format!("creating {name} on {gpu_type}"),
+        PodStatus::Unavailable { gpu_type, reason } => format!("no luck with {gpu_type}: {reason}"),
+        PodStatus::Created { pod_id, data_center, cost_per_hour, .. } => {
+            let place =
+                data_center.as_ref().map(|place| format!(" in {place}")).unwrap_or_default();
+            let price = cost_per_hour
+                .filter(|price| *price > Rate::FREE)
+                .map(|price| format!(" at {price}"))
+                .unwrap_or_default();
+            format!("created pod {pod_id}{place}{price}")
+        }
+        PodStatus::Ready { pod_id, after, deadline } => {
+            let end = deadline
+                .map(|time| format!("; it ends by {}", local_time(time)))
+                .unwrap_or_default();
+            format!("pod {pod_id} is ready after {}{end}", span(*after))
+        }
+        PodStatus::Deleting { pod_id, reason } => {
+            format!("deleting pod {pod_id}: {}", reason.describe())
+        }
+        PodStatus::Deleted { pod_id, .. } => format!("pod {pod_id} is gone"),
+        PodStatus::Kept { pod_id } => format!("pod {pod_id} is kept"),
+        PodStatus::Parked { pod_id } => format!("pod {pod_id} is parked"),
+    }
+}

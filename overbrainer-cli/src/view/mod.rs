@@ -1,0 +1,57 @@
+//! What the user sees. Data goes to stdout, and everything else to stderr.
+
+pub mod lines;
+mod live;
+pub mod stream;
+pub mod summary;
+pub mod verdict;
+
+use std::fmt::Display;
+use std::io::Write;
+
+use comfy_table::Table;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Format {
+    Text,
+    Json,
+}
+
+/// A line on stderr. Unlike `eprintln!` it does not panic when the terminal is gone, since there
+/// may still be a pod to look after.
+pub fn say(line: impl Display) {
+    let _ = std::io::stderr().write_all(format!("{line}\n").as_bytes());
+}
+
+/// A line on stdout.
+pub fn print(line: impl Display) {
+    let _ = std::io::stdout().write_all(format!("{line}\n").as_bytes());
+}
+
+pub fn print_json(value: &impl serde::Serialize) {
+    print(serde_json::to_string(value).unwrap_or_default());
+}
+
+pub fn table<const N: usize>(
+    header: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> String {
+    let mut table = Table::new();
+    // Names come from providers too, and must not steer the terminal.
+    let rows = rows.into_iter().map(|row| row.map(|cell| cell.replace(char::is_control, " ")));
+    table.load_style(comfy_table::presets::NOTHING).set_header(header).add_rows(rows);
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    table.trim_fmt()
+}
+
+/// `1 file`, `2 files`.
+pub fn count(number: u64, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// The time of day where the user is, with the date unless it is today.
+pub fn local_time(time: jiff::Timestamp) -> impl Display {
+    let (time, today) =
+        (time.to_zoned_datetime(jiff::tz::TimeZone::system()), jiff::ZonedDateTime::now().date());
+    time.strftime(if time.date() == today { "%H:%M:%S" } else { "%Y-%m-%d %H:%M" }).to_string()
+}

@@ -1,0 +1,50 @@
+//! Turns the way that a run ended into an exit code, or a problem with its remedy.
+
+use overbrainer_core::{DeleteReason, EndCause, Failure, Obstacle, RunStatus};
+
+use super::summary::cost_now;
+use crate::problem::{FAILED, INTERRUPTED, LIMIT, Problem};
+
+/// The exit code that stands for the way the job ended.
+pub fn job_code(run: &RunStatus) -> u8 {
+    match run.job.map(|end| (end.cause, end.exit_code)) {
+        Some((EndCause::Deadline | EndCause::CostCap | EndCause::Idle, _)) => LIMIT,
+        Some((EndCause::Cancelled, _)) => INTERRUPTED,
+        Some((_, Some(code))) => u8::try_from(code).unwrap_or(FAILED),
+        Some((_, None)) | None => FAILED,
+    }
+}
+
+/// What keeps an unfinished run from going on.
+pub fn obstacle(run: &RunStatus) -> Option<Problem> {
+    let (obstacle, id) = (run.obstacle.as_ref()?, &run.id);
+    let problem = Problem::failed(obstacle).cost(cost_now(run));
+    Some(match obstacle {
+        Obstacle::LocalDiskFull(_) => problem.hint(format_args!("make room, then run `overbrainer attach {id}`")),
+        Obstacle::PastLimit(_) => {
+            Problem { code: LIMIT, ..problem }.hint(format_args!("`overbrainer attach {id}` starts a pod for just as long as the download takes"))
+        }
+        Obstacle::Unconfirmed(_) | Obstacle::LeftToWatchdog(_) => problem.hint("`overbrainer gc` looks again"),
+        Obstacle::OtherAccount => {
+            problem.hint(format_args!("use that key again; if you know that the pod is gone, run `overbrainer pod rm {id} --forget`"))
+        }
+        _ => problem.hint(format_args!("`overbrainer attach {id}` tries again; `overbrainer pod rm {id} --force` gives the results up")),
+    })
+}
+
+/// Why a run ended without its results.
+pub fn failure(run: &RunStatus) -> Option<Problem> {
+    let failure = run.failure.as_ref()?;
+    let problem = Problem::failed(failure).cost(cost_now(run));
+    Some(match failure {
+        Failure::Interrupted | Failure::Removed => Problem { code: INTERRUPTED, ..problem },
+        Failure::Limit(_) => Problem { code: LIMIT, ..problem }.hint("the limits also count the pod's boot and the upload"),
+        Failure::PodLost(Some(_)) => Problem { code: LIMIT, ..problem },
+        Failure::NoPod(setbacks) if setbacks.iter().all(|setback| !setback.rented) => {
+            problem.hint("try again later, or allow more GPU types or data centers; `overbrainer offers` shows the stock")
+        }
+        Failure::Boot { reason: DeleteReason::BootstrapFailed, .. } => problem.hint("use an image that has sshd and curl, or can install them"),
+        Failure::Boot { reason: DeleteReason::LocalSsh, .. } => problem.hint("check whether a firewall or proxy here interferes with SSH"),
+        _ => problem,
+    })
+}
