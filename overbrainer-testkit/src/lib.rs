@@ -3,3 +3,4 @@
 #[cfg(target_os = "linux")]
 pub mod emulator;
 pub mod proxy;
+pub mod sim;

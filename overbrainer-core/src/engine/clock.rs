@@ -27,7 +27,8 @@ impl Clock {
     pub fn beat(self) -> Duration {
         match self {
             Self::System => Duration::from_millis(100),
-            Self::Virtual(..) => Duration::from_secs(30),
+            // Ever more seldom, or simulated days would go on these looks.
+            Self::Virtual(instant, _) => (instant.elapsed() / 8).max(Duration::from_secs(1)),
         }
     }
 

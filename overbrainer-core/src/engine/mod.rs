@@ -100,15 +100,16 @@ impl Engine {
     }
 
     /// Puts the engine on Tokio's clock, which stood at `time` at `instant`, and has `workload` do
-    /// all the work on pods. Projects are then not read.
+    /// all the work on pods. Projects are then not read, and `local` is no longer known.
     #[cfg(any(test, feature = "simulation"))]
     #[must_use]
     pub fn simulate(
-        self,
+        mut self,
         instant: tokio::time::Instant,
         time: jiff::Timestamp,
         workload: Arc<dyn Workload>,
     ) -> Self {
+        self.backends.remove("local");
         Self { clock: Clock::Virtual(instant, time), stand_in: Some(workload), ..self }
     }
 

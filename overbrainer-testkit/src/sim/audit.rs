@@ -1,0 +1,259 @@
+//! Judges the promises by what the cloud sees, and never by the run's record. Every exemption is
+//! in this file, and is listed in `docs/simulation.md`.
+
+use overbrainer_core::{JobSpec, Marker, Rate, Unattended};
+
+use super::pod::{Flaw, Pod};
+use super::weather::Spell;
+use super::world::World;
+use super::{HOUR, MINUTE, Ms, SECOND, millis};
+
+/// How long a client may take to act once it can: its longest pause between tries, and a few calls.
+const CLIENT_DELAY: Ms = 20 * SECOND;
+
+/// The longest pause between a client's searches for the pod of an unclear create call.
+const SEARCH_DELAY: Ms = 40 * SECOND;
+
+/// How long a watchdog may take to act once it can: its pause between tries, and a tick.
+const WATCHDOG_DELAY: Ms = 3500;
+
+/// Who ends a pod.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Actor {
+    Client,
+    Watchdog,
+    /// The provider's own timer.
+    Timer,
+    /// The user, in the provider's console.
+    Console,
+}
+
+#[derive(Default)]
+pub(super) struct Audit {
+    /// What the user asked for, for each of the cloud's runs.
+    pub spec: JobSpec,
+    /// Whether the user has asked for the pod's removal, and has given up its results.
+    pub removed: bool,
+    pub discarded: bool,
+    /// The live clients that can see the account.
+    pub clients: u32,
+    /// Until when the provider's errors hold the clients up.
+    pub thwarted_until: Ms,
+    pub ledgers: Vec<Ledger>,
+    /// One for each pod.
+    pub files: Vec<PodFile>,
+    /// The first broken promise.
+    pub violation: Option<String>,
+}
+
+/// One run's bill. Money is in millionths of a dollar per hour, times milliseconds.
+pub(super) struct Ledger {
+    marker: Marker,
+    began: Ms,
+    pub billed: u128,
+    /// The part of that which counts against the cap.
+    counted: u128,
+    /// What a client must hold back for unclear create calls.
+    pub doubted: u128,
+    pub was_uploaded: bool,
+    pub starts: u32,
+}
+
+#[derive(Default)]
+pub(super) struct PodFile {
+    /// When a client was first told of it, and that it is gone.
+    pub revealed: Option<Ms>,
+    pub seen_gone: Option<Ms>,
+    pub contacted: bool,
+    pub is_twin: bool,
+    pub stop_refused: Option<Ms>,
+    /// Set if it was last started to be collected from.
+    pub visit: Option<Visit>,
+    /// Until when its watchdog, and the clients, cannot be expected to have ended it.
+    unguarded_until: Ms,
+    unattended_until: Ms,
+}
+
+pub(super) struct Visit {
+    pub since: Ms,
+    /// Whether the user asked for it, with `attach`.
+    pub asked_for: bool,
+}
+
+pub(super) fn money(rate: Rate, span: Ms) -> u128 {
+    u128::from(rate.hourly().micros()) * u128::from(span)
+}
+
+impl Audit {
+    pub fn ledger_of(&mut self, marker: &Marker, now: Ms) -> usize {
+        self.ledgers.iter().position(|ledger| ledger.marker == *marker).unwrap_or_else(|| {
+            let marker = marker.clone();
+            self.ledgers.push(Ledger {
+                marker,
+                began: now,
+                billed: 0,
+                counted: 0,
+                doubted: 0,
+                was_uploaded: false,
+                starts: 0,
+            });
+            self.ledgers.len() - 1
+        })
+    }
+
+    fn deadline(&self, run: usize) -> Option<Ms> {
+        self.spec.max_hours.map(|time| self.ledgers[run].began + millis(time))
+    }
+
+    fn cap(&self) -> Option<u128> {
+        self.spec.max_cost_usd.map(|cap| money(Rate::per_hour(cap), HOUR))
+    }
+
+    pub fn is_past_limits(&self, run: usize, now: Ms) -> bool {
+        self.deadline(run).is_some_and(|deadline| now > deadline)
+            || self.cap().is_some_and(|cap| self.ledgers[run].counted > cap)
+    }
+}
+
+impl World {
+    pub(super) fn violate(&mut self, what: String) {
+        if self.audit.violation.is_none() {
+            self.note(format_args!("BROKEN: {what}"));
+            self.audit.violation = Some(what);
+        }
+    }
+
+    /// Moves the time on through a span in which nothing changes, and judges promise 1 over it.
+    pub(super) fn bill_until(&mut self, to: Ms) {
+        if to <= self.now {
+            return;
+        }
+        let billing = Vec::from_iter(self.billing());
+        for &(at, run) in &billing {
+            self.track_guards(at, to);
+            let (rate, uncounted) = (self.pods[at].rate(), self.uncounted_until(at, run));
+            let ledger = &mut self.audit.ledgers[run];
+            ledger.billed += money(rate, to - self.now);
+            ledger.counted += money(rate, to.saturating_sub(uncounted.max(self.now)));
+        }
+        self.now = to;
+        for (at, run) in billing {
+            if self.audit.is_past_limits(run, to) && to > self.excused_until(at) {
+                self.violate(format!("promise 1: pod-{at} bills past a limit"));
+            }
+        }
+    }
+
+    /// Our pods that bill compute, each with its run.
+    fn billing(&self) -> impl Iterator<Item = (usize, usize)> {
+        let pods = self.pods.iter().enumerate().filter(|(_, pod)| pod.bills());
+        pods.filter_map(|(at, pod)| Some((at, pod.run?)))
+    }
+
+    /// Whether its watchdog runs, can reach the provider, and knows what the pod costs.
+    fn is_guarded(&self, pod: &Pod) -> bool {
+        let orders =
+            self.folders[pod.folder].orders.or(pod.settings.map(|settings| settings.orders));
+        let misled = orders.is_some_and(|orders| {
+            pod.blind && orders.by_cost.is_some() && orders.price < pod.price.hourly().micros()
+        });
+        pod.container().is_some()
+            && pod.flaw != Some(Flaw::Denied)
+            && !self.weather.has(Spell::Outage, self.now)
+            && !misled
+    }
+
+    fn track_guards(&mut self, at: usize, to: Ms) {
+        let (pod, guarded) = (&self.pods[at], self.is_guarded(&self.pods[at]));
+        let absent = self.audit.clients == 0 || self.weather.blocks_clients(self.now);
+        let file = &mut self.audit.files[at];
+        if !guarded {
+            file.unguarded_until = to + WATCHDOG_DELAY;
+        }
+        let hidden = if file.revealed.is_none() { to.min(pod.listed + SEARCH_DELAY) } else { 0 };
+        let held_up = if absent { to } else { hidden.max(self.audit.thwarted_until) };
+        if held_up > 0 {
+            file.unattended_until = file.unattended_until.max(held_up + CLIENT_DELAY);
+        }
+    }
+
+    /// Until when a pod may bill past a limit.
+    fn excused_until(&self, at: usize) -> Ms {
+        let (pod, file, spec) = (&self.pods[at], &self.audit.files[at], &self.audit.spec);
+        let nobody_can_end_it = file.unguarded_until.min(file.unattended_until);
+        let Some(visit) = &file.visit else { return nobody_can_end_it };
+        let (grace, window) =
+            (millis(spec.retrieve_grace), millis(spec.boot_timeout).min(2 * MINUTE));
+        let refusal = if file.stop_refused > Some(visit.since) { grace + window } else { 0 };
+        let closes = match pod.container() {
+            Some(container) => {
+                container.heard.unwrap_or(container.booted + window)
+                    + grace
+                    + refusal
+                    + WATCHDOG_DELAY
+            }
+            None => file.unguarded_until,
+        };
+        let closes = closes.max(file.unguarded_until);
+        nobody_can_end_it.max(if visit.asked_for {
+            closes
+        } else {
+            closes.min(file.unattended_until)
+        })
+    }
+
+    /// Until when what a pod costs is left out of its run's total. That is for a pod beside the
+    /// run's own which no client can reach, if no reserve could have foreseen its cost.
+    fn uncounted_until(&self, at: usize, run: usize) -> Ms {
+        let rank = |at: usize| (self.audit.files[at].contacted, at);
+        let mut own = self.pods.iter().enumerate().filter(|(_, pod)| pod.run == Some(run));
+        let is_spare = own.any(|(other, pod)| pod.bills() && rank(other) > rank(at));
+        let (pod, file) = (&self.pods[at], &self.audit.files[at]);
+        match is_spare {
+            false => 0,
+            true if file.is_twin || pod.price > pod.offer.price => file.unattended_until,
+            true => file.unattended_until.min(file.unguarded_until),
+        }
+    }
+
+    /// Whether the last tenth of a limit has begun, by the most that a client must take the run to
+    /// have cost: each pod at its full rate until it was seen gone, and each unclear create call.
+    fn is_near_limit(&self, at: usize, run: usize) -> bool {
+        let audit = &self.audit;
+        let by_time =
+            audit.spec.max_hours.zip(audit.deadline(run)).is_some_and(|(time, deadline)| {
+                self.now + (millis(time) / 10).min(10 * MINUTE) >= deadline
+            });
+        let pods = self.pods.iter().zip(&audit.files).filter(|(pod, _)| pod.run == Some(run));
+        let feared = pods
+            .map(|(pod, file)| money(pod.rate(), file.seen_gone.unwrap_or(self.now) - pod.asked))
+            .fold(audit.ledgers[run].doubted, |sum, cost| sum + cost);
+        let last_seconds = money(self.pods[at].rate(), 3 * SECOND);
+        by_time || audit.cap().is_some_and(|cap| feared + (cap / 10).max(last_seconds) >= cap)
+    }
+
+    /// Judges promise 2, and `keep_pod`, as a job's folder is destroyed.
+    pub(super) fn judge_wipe(&mut self, at: usize, by: Actor) {
+        let (pod, audit) = (&self.pods[at], &self.audit);
+        let (Some(run), folder) = (pod.run, &self.folders[pod.folder]) else { return };
+        if by == Actor::Console || audit.discarded {
+            return;
+        }
+        let opted_out = audit.spec.unattended == Unattended::Delete && !audit.spec.keep_pod;
+        let just_refused =
+            audit.files[at].stop_refused.is_some_and(|at| self.now <= at + CLIENT_DELAY);
+        let unparkable = folder.path.is_none() && (!pod.can_park() || just_refused || opted_out);
+        let limit_wins = unparkable && pod.bills() && self.is_near_limit(at, run);
+        let is_idle = pod.container().is_some_and(|container| container.runs_until.is_none());
+        let lapsed = opted_out && by == Actor::Watchdog && is_idle && folder.path.is_none();
+        let is_kept =
+            audit.spec.keep_pod && !audit.removed && folder.has_outputs && folder.path.is_none();
+        if folder.is_precious() && !limit_wins && !lapsed {
+            self.violate(format!(
+                "promise 2: {by:?} destroyed the uncollected results of pod-{at}"
+            ));
+        } else if is_kept && !limit_wins {
+            self.violate(format!("keep_pod: {by:?} deleted pod-{at}"));
+        }
+    }
+}

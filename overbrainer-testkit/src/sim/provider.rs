@@ -1,0 +1,247 @@
+//! The simulated cloud's API, with its faults.
+
+use std::fmt::Debug;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use overbrainer_core::{
+    CreateError, Needs, Offer, PodId, PodInfo, PodName, PodRequest, Provider, ProviderError, Site,
+};
+use tokio::time::sleep;
+
+use super::audit::{Actor, Visit, money};
+use super::pod::Power;
+use super::weather::Spell;
+use super::world::World;
+use super::{Cloud, Ms, SECOND, millis, spread};
+
+/// The time that a request, and its answer, are on their way.
+const LATENCY: Duration = Duration::from_millis(60);
+
+/// What becomes of a call.
+enum Fate {
+    Answered,
+    /// It fails after that long, with or without having taken effect.
+    TimesOut {
+        after: Ms,
+        takes_effect: bool,
+    },
+    Unauthorized,
+}
+
+fn expired() -> ProviderError {
+    ProviderError::Unauthorized("the key has expired".into())
+}
+
+impl World {
+    fn fate(&mut self, error_chance: u8) -> Fate {
+        let cut_off =
+            [Spell::Outage, Spell::Offline].iter().any(|spell| self.weather.has(*spell, self.now));
+        if cut_off || self.chance(error_chance) {
+            let after = spread(&mut self.rng, 100, 15 * SECOND);
+            self.audit.thwarted_until = self.audit.thwarted_until.max(self.now + after);
+            Fate::TimesOut { after, takes_effect: !cut_off && self.rng.bool() }
+        } else if self.weather.has(Spell::ExpiredKey, self.now) {
+            Fate::Unauthorized
+        } else {
+            Fate::Answered
+        }
+    }
+
+    /// The pod that a client wants to change.
+    fn touch(&mut self, id: &PodId) -> Option<usize> {
+        let at = self.find(id)?;
+        if self.pods[at].run.is_none() {
+            self.violate(format!("promise 3: someone else's {id} was touched"));
+        }
+        Some(at).filter(|at| !self.pods[*at].is_deleted())
+    }
+
+    fn reveal(&mut self, at: usize) -> Option<PodInfo> {
+        let (info, file) = (self.pods[at].info(self.now), &mut self.audit.files[at]);
+        if info.is_some() { &mut file.revealed } else { &mut file.seen_gone }
+            .get_or_insert(self.now);
+        info
+    }
+
+    /// Notes that compute is about to be billed for that pod.
+    fn begin_spending(&mut self, at: usize, asked_for: bool) {
+        let Some(run) = self.pods[at].run else { return };
+        let is_visit =
+            self.folders[self.pods[at].folder].started || self.pods[at].boots > 0 || asked_for;
+        self.audit.files[at].visit = is_visit.then_some(Visit { since: self.now, asked_for });
+        if self.audit.is_past_limits(run, self.now) && !asked_for {
+            self.violate(format!("promise 1: pod-{at} was started past a limit, unasked"));
+        }
+    }
+
+    /// Takes a create call. Returns how long its answer takes, and the pod that it names.
+    fn take_order(
+        &mut self,
+        request: &PodRequest,
+        collects: bool,
+    ) -> (Ms, Result<usize, CreateError>) {
+        let run = self.audit.ledger_of(&request.marker, self.now);
+        let price = self.billed_price(request.offer.price);
+        let (delay, pods, error) = match self.fate(self.weather.unclear_create) {
+            Fate::Unauthorized => (100, 0, Some(CreateError::Refused(expired()))),
+            Fate::TimesOut { after, takes_effect } => {
+                let unseen = millis(self.audit.spec.boot_timeout);
+                self.audit.ledgers[run].doubted += money(request.offer.total_price(), unseen);
+                let pods = if takes_effect { self.rng.u8(1..=2) } else { 0 };
+                (after, pods, Some(CreateError::OutcomeUnknown("the create call timed out".into())))
+            }
+            Fate::Answered if self.chance(self.weather.no_capacity) => {
+                (300, 0, Some(CreateError::NoCapacity("sold out".into())))
+            }
+            Fate::Answered => (self.rng.u64(200..2 * SECOND), 1, None),
+        };
+        // A call that timed out can still be at work.
+        let latest = if error.is_some() { delay + 10 * SECOND } else { delay };
+        let may_have_job = self.audit.ledgers[run].was_uploaded;
+        for _ in 0..pods {
+            let born = self.now + self.rng.u64(1..=latest);
+            let at = self.make(request, born, price);
+            self.audit.files[at].is_twin = pods > 1;
+            self.begin_spending(at, collects && may_have_job);
+        }
+        (delay, error.map_or_else(|| Ok(self.pods.len() - 1), Err))
+    }
+}
+
+impl Cloud {
+    fn is_stranger(&self) -> bool {
+        self.caller.as_ref().is_some_and(|caller| caller.is_stranger)
+    }
+
+    fn collects(&self) -> bool {
+        self.caller.as_ref().is_none_or(|caller| caller.collects)
+    }
+
+    /// Makes one call, which has its effect halfway.
+    async fn call<T: Debug>(
+        &self,
+        name: &str,
+        effect: impl FnOnce(&mut World) -> Result<T, ProviderError>,
+    ) -> Result<T, ProviderError> {
+        self.crash_point("before", name);
+        sleep(LATENCY).await;
+        let (delay, answer) = self.with(|world| {
+            let (delay, answer) = match world.fate(world.weather.api_error) {
+                Fate::Answered => (0, effect(world)),
+                Fate::Unauthorized => (0, Err(expired())),
+                Fate::TimesOut { after, takes_effect } => {
+                    takes_effect.then(|| effect(world));
+                    (after, Err(ProviderError::Unavailable("the cloud timed out".into())))
+                }
+            };
+            world.note(format_args!("{name}: {answer:?}"));
+            (delay, answer)
+        });
+        sleep(LATENCY.max(Duration::from_millis(delay))).await;
+        self.crash_point("after", name);
+        answer
+    }
+}
+
+#[async_trait]
+impl Provider for Cloud {
+    fn account(&self) -> Result<String, ProviderError> {
+        Ok(if self.is_stranger() { "another account" } else { "the account" }.into())
+    }
+
+    async fn offers(&self, _: &Needs) -> Result<Vec<Offer>, ProviderError> {
+        self.call("offers", |_| Ok(())).await?;
+        Ok(self.with(|world| world.offers.clone()))
+    }
+
+    fn site(&self, name: &PodName) -> Site {
+        let [folder, scratch, cache] =
+            ["work", "scratch", "cache"].map(|top| format!("/{top}/{name}"));
+        Site { folder, scratch, cache, script: String::new() }
+    }
+
+    async fn create(&self, request: &PodRequest) -> Result<PodInfo, CreateError> {
+        self.crash_point("before", "create");
+        if self.is_stranger() {
+            return Err(CreateError::Refused(ProviderError::NoCredit("no credit".into())));
+        }
+        let (delay, outcome) = self.with(|world| world.take_order(request, self.collects()));
+        self.crash_point("during", "create");
+        sleep(Duration::from_millis(delay)).await;
+        self.crash_point("after", "create");
+        self.with(|world| {
+            world.note(format_args!("create {}: {outcome:?}", request.name));
+            let vanished = || CreateError::OutcomeUnknown("the pod vanished".into());
+            world.reveal(outcome?).ok_or_else(vanished)
+        })
+    }
+
+    async fn inspect(&self, pod: &PodId) -> Result<Option<PodInfo>, ProviderError> {
+        let find = |world: &World| world.find(pod).filter(|_| !self.is_stranger());
+        self.call("inspect", |world| Ok(find(world).and_then(|at| world.reveal(at)).map(Brief)))
+            .await
+            .map(|info| info.map(|Brief(info)| info))
+    }
+
+    async fn list(&self) -> Result<Vec<PodInfo>, ProviderError> {
+        let list = |world: &mut World| {
+            let is_listed = |at: &usize| world.pods[*at].listed <= world.now && !self.is_stranger();
+            let listed = Vec::from_iter((0..world.pods.len()).filter(is_listed));
+            Ok(Vec::from_iter(
+                listed
+                    .into_iter()
+                    .filter_map(|at| world.pods[at].info(world.now).and_then(|_| world.reveal(at)))
+                    .map(Brief),
+            ))
+        };
+        Ok(self.call("list", list).await?.into_iter().map(|Brief(info)| info).collect())
+    }
+
+    async fn delete(&self, pod: &PodId) -> Result<(), ProviderError> {
+        self.call("delete", |world| {
+            if let Some(at) = world.touch(pod).filter(|_| !self.is_stranger()) {
+                world.delete(at, Actor::Client);
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    async fn park(&self, pod: &PodId) -> Result<(), ProviderError> {
+        self.call("park", |world| {
+            let at = world.touch(pod).filter(|_| !self.is_stranger());
+            match at.is_some_and(|at| world.try_park(at, Actor::Client)) {
+                true => Ok(()),
+                false => Err(ProviderError::Refused(format!("{pod} cannot be stopped"))),
+            }
+        })
+        .await
+    }
+
+    async fn resume(&self, pod: &PodId, backstop: Duration) -> Result<(), ProviderError> {
+        self.call("resume", |world| {
+            let at = world.touch(pod).filter(|_| !self.is_stranger());
+            let at = at.filter(|at| matches!(world.pods[*at].power, Power::Stopped));
+            let at = at.ok_or_else(|| ProviderError::Refused(format!("{pod} is not stopped")))?;
+            if world.weather.has(Spell::StartsRefused, world.now) {
+                return Err(ProviderError::NoCapacity("its host's GPUs are taken".into()));
+            }
+            world.begin_spending(at, self.collects());
+            world.power_on(at);
+            world.pods[at].backstop = world.has_timer.then(|| world.now + millis(backstop));
+            Ok(())
+        })
+        .await
+    }
+}
+
+/// A pod as the trace shows it.
+struct Brief(PodInfo);
+
+impl Debug for Brief {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let state = format!("{:?}", self.0.state);
+        write!(f, "{} {}", self.0.id, state.split('(').next().unwrap_or_default())
+    }
+}

@@ -1,0 +1,280 @@
+//! The work on a simulated pod: a model of the agent's verbs and of the transfers.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use overbrainer_core::simulation::{self, Fault, Greeting, Target, Workload};
+use overbrainer_core::{
+    Connection, DeleteReason, EndCause, Endpoint, JobEnd, Results, Transport, TransportError,
+};
+use secrecy::SecretString;
+use tokio::time::sleep;
+
+use super::audit::Actor;
+use super::pod::{Flaw, Folder, Power};
+use super::watchdog::{Container, Orders};
+use super::world::World;
+use super::{Cloud, Ms, SECOND, millis, spread};
+
+const ROUND_TRIP: Duration = Duration::from_millis(100);
+
+/// Never asked to connect, since the cloud stands in for all work on pods.
+pub(super) struct NoTransport;
+
+#[async_trait]
+impl Transport for NoTransport {
+    async fn connect(
+        &self,
+        _: &Endpoint,
+        _: &SecretString,
+    ) -> Result<Box<dyn Connection>, TransportError> {
+        Err(TransportError::Unreachable("a simulated pod has no shell".into()))
+    }
+}
+
+/// Contact with one boot of one pod.
+struct Session {
+    cloud: Cloud,
+    pod: usize,
+    boot: u16,
+}
+
+fn broken() -> Fault {
+    TransportError::Unreachable("the connection broke".into()).into()
+}
+
+#[async_trait]
+impl Workload for Cloud {
+    async fn open(
+        &self,
+        target: Target,
+    ) -> Result<(Arc<dyn simulation::Session>, Greeting), Fault> {
+        let pod = self.with(|world| world.find(&target.endpoint.host.as_str().into()));
+        let session = Session {
+            cloud: self.clone(),
+            pod: pod.ok_or_else(broken)?,
+            boot: target.endpoint.port,
+        };
+        let hello = |world: &mut World| {
+            let (now, pod) = (world.now, &world.pods[session.pod]);
+            let (flaw, price) = (pod.flaw, (!pod.blind).then_some(pod.price));
+            if flaw == Some(Flaw::RejectsSsh) {
+                return Err(TransportError::Rejected("wrong host key".into()).into());
+            }
+            world.audit.files[session.pod].contacted = true;
+            let (container, folder) = session.parts(world)?;
+            container.heard = Some(now);
+            let unfit = match flaw {
+                Some(Flaw::BootFails) => Some(DeleteReason::BootstrapFailed),
+                Some(Flaw::Denied) => Some(DeleteReason::Refused),
+                Some(Flaw::BadGpus) => Some(DeleteReason::NotReady),
+                _ => None,
+            };
+            match unfit.filter(|_| target.prove) {
+                Some(reason) => Err(Fault::Unfit(reason, format!("{flaw:?}"))),
+                None => Ok(Greeting { price, parked_at: folder.parked.map(Duration::from_millis) }),
+            }
+        };
+        let greeting = session.verb("hello", hello).await?;
+        Ok((Arc::new(session), greeting))
+    }
+
+    async fn salvage(&self) -> Option<Results> {
+        self.crash_point("before", "salvage");
+        let mirrored = self.with(|world| world.rng.bool());
+        mirrored.then_some(Results { files: 1, bytes: 1, complete: false })
+    }
+}
+
+impl Session {
+    fn is_up(&self, world: &World) -> bool {
+        let pod = &world.pods[self.pod];
+        pod.container().is_some() && pod.boots == self.boot && !world.weather.blocks_ssh(world.now)
+    }
+
+    fn parts<'a>(
+        &self,
+        world: &'a mut World,
+    ) -> Result<(&'a mut Container, &'a mut Folder), Fault> {
+        let is_up = self.is_up(world);
+        let pod = &mut world.pods[self.pod];
+        let Power::Up(container) = &mut pod.power else { return Err(broken()) };
+        container.nudge(world.now);
+        is_up.then_some((container.as_mut(), &mut world.folders[pod.folder])).ok_or_else(broken)
+    }
+
+    /// Runs one command on the pod. The connection can break before or after its effect.
+    async fn verb<T: std::fmt::Debug>(
+        &self,
+        name: &str,
+        effect: impl FnOnce(&mut World) -> Result<T, Fault>,
+    ) -> Result<T, Fault> {
+        self.cloud.crash_point("before", name);
+        sleep(ROUND_TRIP / 2).await;
+        let (delay, outcome) = self.cloud.with(|world| {
+            let (is_up, is_cut) = (self.is_up(world), world.chance(world.weather.lost_link));
+            let outcome = (is_up && (!is_cut || world.rng.bool())).then(|| effect(world));
+            let (delay, outcome) = match outcome.filter(|_| !is_cut) {
+                Some(outcome) => (0, outcome),
+                None => (spread(&mut world.rng, 100, 15 * SECOND), Err(broken())),
+            };
+            world.note(format_args!("{name} on pod-{}: {outcome:?}", self.pod));
+            (delay, outcome)
+        });
+        sleep(ROUND_TRIP / 2 + Duration::from_millis(delay)).await;
+        self.cloud.crash_point("after", name);
+        outcome
+    }
+
+    /// Moves bytes, and tells the watchdog so. `left` is told how long they moved, and answers how
+    /// long they still must.
+    async fn transfer(&self, mut left: impl FnMut(&mut Folder, Ms) -> Ms) -> Result<(), Fault> {
+        let mut moved = 0;
+        loop {
+            moved = self.cloud.with(|world| {
+                let (now, spec) = (world.now, &world.audit.spec);
+                let beat =
+                    (millis(spec.retrieve_grace.min(spec.boot_timeout)) / 4).min(10 * SECOND);
+                let (container, folder) = self.parts(world)?;
+                if moved == beat {
+                    container.heard = Some(now);
+                }
+                Ok::<_, Fault>(left(folder, moved).min(beat))
+            })?;
+            if moved == 0 {
+                return Ok(());
+            }
+            sleep(Duration::from_millis(moved)).await;
+        }
+    }
+
+    /// `verb_wait`.
+    async fn ending(&self) -> Result<JobEnd, Fault> {
+        self.verb("wait", |world| {
+            let (container, folder) = self.parts(world)?;
+            container.started |= !std::mem::replace(&mut folder.started, true);
+            Ok(())
+        })
+        .await?;
+        self.cloud
+            .until(|world| {
+                let pod = &world.pods[self.pod];
+                let Some(container) = pod.container().filter(|_| self.is_up(world)) else {
+                    return Some(Err(broken()));
+                };
+                let lost = JobEnd { exit_code: None, cause: EndCause::Lost };
+                container
+                    .runs_until
+                    .is_none()
+                    .then(|| Ok(world.folders[pod.folder].exit.unwrap_or(lost)))
+            })
+            .await
+    }
+}
+
+#[async_trait]
+impl simulation::Session for Session {
+    async fn arm(&self, orders: simulation::Orders) -> Result<(), Fault> {
+        let words = orders.to_string();
+        let arm = |world: &mut World| {
+            if world.pods[self.pod].flaw == Some(Flaw::TakesNoOrders) {
+                return Err(Fault::Failed("cannot write the orders".into()));
+            }
+            self.parts(world)?.1.orders = Orders::parse(&words);
+            Ok(words)
+        };
+        self.verb("arm", arm).await.map(drop)
+    }
+
+    async fn upload(&self, time_left: Option<Duration>) -> Result<(), Fault> {
+        let mut left = self.verb("upload", |world| Ok(world.job.upload)).await?;
+        if time_left.is_some_and(|time| millis(time) < left) {
+            return Err(Fault::Failed("the upload cannot finish within the limits".into()));
+        }
+        self.transfer(|_, moved| {
+            left -= moved;
+            left
+        })
+        .await?;
+        self.verb("unpack", |world| {
+            self.parts(world)?.1.uploaded = true;
+            if let Some(run) = world.pods[self.pod].run {
+                world.audit.ledgers[run].was_uploaded = true;
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    async fn start(&self) -> Result<(), Fault> {
+        self.verb("start", |world| {
+            let until = world.now + world.job.run;
+            let (container, folder) = self.parts(world)?;
+            if folder.started {
+                return Ok(());
+            } else if !folder.uploaded {
+                return Err(Fault::Failed("the project is no longer on the pod".into()));
+            }
+            (folder.started, folder.has_outputs) = (true, true);
+            (container.started, container.runs_until) = (true, Some(until));
+            let Some(run) = world.pods[self.pod].run else { return Ok(()) };
+            world.audit.ledgers[run].starts += 1;
+            if world.audit.ledgers[run].starts > 1 {
+                world.violate("the job was started twice".into());
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    async fn watch(&self, backlog: &(dyn Fn(Duration) + Sync)) -> Result<JobEnd, Fault> {
+        backlog(Duration::from_millis(self.cloud.with(|world| world.job.download)));
+        let end = self.ending().await?;
+        self.cloud.crash_point("after", "the job's end");
+        Ok(end)
+    }
+
+    async fn cancel(&self) -> Result<(), Fault> {
+        self.verb("cancel", |world| {
+            self.parts(world)?.0.stop.get_or_insert(EndCause::Cancelled);
+            Ok(())
+        })
+        .await
+    }
+
+    async fn collect(&self) -> Result<Results, Fault> {
+        self.ending().await?;
+        let room = |world: &mut World| match world.local_disk_full {
+            true => Err(Fault::LocalDiskFull("no room for the results".into())),
+            false => Ok(world.job.download),
+        };
+        let whole = self.cloud.with(room)?;
+        self.transfer(|folder, moved| {
+            folder.fetched += moved;
+            whole.saturating_sub(folder.fetched)
+        })
+        .await?;
+        self.verb("verify", |world| {
+            room(world)?;
+            let is_corrupt = world.chance(world.weather.bad_download);
+            let (_, folder) = self.parts(world)?;
+            if is_corrupt {
+                folder.fetched -= folder.fetched / 4;
+                return Err(Fault::Failed("a checksum differs".into()));
+            }
+            folder.collected = true;
+            Ok(Results { files: 1, bytes: whole, complete: true })
+        })
+        .await
+    }
+
+    async fn release(&self) -> Result<(), Fault> {
+        self.verb("release", |world| {
+            self.parts(world)?.0.released = true;
+            world.wipe(self.pod, Actor::Client);
+            Ok(())
+        })
+        .await
+    }
+}
