@@ -1,4 +1,4 @@
-# shellcheck shell=sh disable=SC2034
+# shellcheck shell=sh disable=SC2034,SC2154
 # The agent's last part: `sh agent.sh VERB ARGUMENT...`. The client installs the agent on contact,
 # so the two always match. Only the records of common.sh are shared with other releases.
 

@@ -18,6 +18,7 @@ find_tools() {
   codec=none
   for tool in gzip zstd; do command -v $tool >/dev/null && codec=$tool; done
   echo "codec=$codec"
+  if [ "$(id -u)" = 0 ]; then echo is_root=1; fi
   if stat -c %s / >/dev/null 2>&1; then
     echo "stat_flag=-c stat_time=%.9Z stat_entry='S %f %s %Y %.9Z %n//'"
   else
@@ -116,6 +117,12 @@ verb_seal() {
   return 0
 }
 
+# Without root, a file that a finished job made unreadable could never be collected.
+open_up() {
+  [ -n "$is_root" ] || [ ! -e "$records/exit" ] ||
+    find . \( -type d ! -perm -500 -o -type f ! -perm -400 \) -exec chmod u+rX {} \;
+}
+
 # list CODEC [FOLDER...]: prints the project's entries, without looking into folders of those
 # names. Two slashes end a path, since no path holds them.
 verb_list() {
@@ -131,10 +138,11 @@ verb_list() {
     if [ -e "$records/stamp" ]; then echo "R $(ob_changed_at "$records/stamp")"; fi
     status=0
     if [ -e "$project" ]; then
+      # Busybox never runs an `-exec +` that stands in parentheses.
       # shellcheck disable=SC2016
-      cd "$project" && find . -mindepth 1 -exec stat "$stat_flag" "$stat_entry" {} + \( \
+      cd "$project" && open_up && find . -mindepth 1 -exec stat "$stat_flag" "$stat_entry" {} + \
         -type l -exec sh -c 'for f; do printf "L %s//" "$f"; readlink -n "$f"; printf "\0"; done' sh {} + \
-        -o -type d \( -name '' "$@" \) -prune \)
+        -o -type d \( -name '' "$@" \) -prune
       status=$?
     fi
     echo "E $status"

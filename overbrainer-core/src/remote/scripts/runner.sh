@@ -27,7 +27,8 @@ run_step() {
     ob_age
     ob_schedule
     deadline=${term_at:+$(($(date +%s) + (term_at - age) / 1000))}
-    unset LC_ALL
+    # With SSH_CLIENT, bash would take itself for a login and read .bashrc.
+    unset LC_ALL SSH_CLIENT SSH_CONNECTION
     umask 022
     # shellcheck disable=SC1091
     . "$OB_SCRATCH/environment"

@@ -1,4 +1,4 @@
-# shellcheck shell=sh disable=SC2154
+# shellcheck shell=sh disable=SC2034,SC2154
 # The rest of a pod's main process: it ends the pod on time, with or without a client. It never
 # exits, since a container whose main process exits is restarted and bills on.
 #
