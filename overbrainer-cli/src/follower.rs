@@ -1,6 +1,8 @@
 //! The background process that drives a run after its user has left.
 
+use std::path::PathBuf;
 use std::process::Stdio;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use overbrainer_core::{Engine, Mode, RunId};
@@ -8,10 +10,14 @@ use tokio::time::{sleep, timeout};
 
 use crate::problem::{Outcome, Problem};
 
+/// This program's path. Once an upgrade has replaced the file, the system no longer tells it.
+pub static PROGRAM: LazyLock<PathBuf> =
+    LazyLock::new(|| std::env::current_exe().unwrap_or("overbrainer".into()));
+
 /// Starts a follower, and waits until it has the run or has nothing to do.
 pub async fn spawn(engine: &Engine, run: &RunId) -> Result<(), Problem> {
     let start = || {
-        tokio::process::Command::new(std::env::current_exe()?)
+        tokio::process::Command::new(&*PROGRAM)
             .args(["follow", run.as_str()])
             .env("OVERBRAINER_HOME", engine.home())
             .current_dir("/")

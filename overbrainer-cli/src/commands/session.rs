@@ -35,6 +35,7 @@ struct Signals {
 impl Session {
     /// From here on, signals no longer end the process by themselves.
     pub fn new(format: Format, show: Show) -> Result<Self, Problem> {
+        std::sync::LazyLock::force(&follower::PROGRAM);
         let listen = |kind| signal(kind).map_err(Problem::failed);
         let (interrupt, terminate) =
             (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
