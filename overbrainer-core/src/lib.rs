@@ -1,7 +1,31 @@
 //! The engine that rents a pod, runs a job on it and brings the results home.
+//!
+//! Start from [`Engine`]. It knows the `local` provider, and others are
+//! [registered](Engine::register) as a [`Provider`] with a [`Transport`].
+//!
+//! ```
+//! use overbrainer_core::{Engine, JobSpec};
+//!
+//! # #[tokio::main]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let folders = [tempfile::tempdir()?, tempfile::tempdir()?, tempfile::tempdir()?];
+//! # let [home, project, out] = folders.each_ref().map(|folder| folder.path());
+//! let mut job = JobSpec::new(project, "echo 42 > answer");
+//! job.provider = "local".into();
+//! job.out = Some(out.into());
+//!
+//! let status = Engine::open_at(home)?.start(job).await?.wait().await?;
+//! assert!(status.succeeded());
+//! assert_eq!(std::fs::read_to_string(status.results_dir.join("answer"))?, "42\n");
+//! # Ok(())
+//! # }
+//! ```
 
 mod engine;
 mod event;
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub mod fuzzing;
 mod ids;
 mod lifecycle;
 mod local;

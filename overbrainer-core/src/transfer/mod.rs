@@ -13,7 +13,7 @@ mod patterns;
 mod piece;
 mod publish;
 mod scan;
-mod select;
+pub(crate) mod select;
 mod staging;
 mod upload;
 
