@@ -12,15 +12,16 @@ use super::ours::DISK;
 use super::stock::{LOGIN, StockPod};
 use super::table::{Score, Scores};
 
-/// Large requests and many at once, many connections for many files, and several for a download
-/// of one. It neither verifies nor sets times, which would cost round trips for each file.
+/// Enough requests at once to fill sshd's window, and several connections for the download of one
+/// file. Larger chunks and 16 streams were slower. It retries the connections that
+/// sshd drops, and neither verifies nor sets times, which would cost round trips for each file.
 const RCLONE: &str = "rclone copy --config /dev/null --sftp-host 127.0.0.1 --sftp-user root \
-    --sftp-key-file key --sftp-chunk-size 255k --sftp-concurrency 128 --transfers 64 --checkers 16 \
+    --sftp-key-file key --sftp-concurrency 128 --low-level-retries 100 \
     --multi-thread-streams 8 --multi-thread-cutoff 16M --no-check-dest --ignore-checksum \
     --sftp-disable-hashcheck --sftp-shell-type unix --sftp-set-modtime=false";
 
 /// scp and rclone make requests for each file, and can need hours. They are stopped after this
-/// many times rsync's time, but not before this many seconds, times the scale.
+/// many times rsync's time, but not before this many seconds times the scale, or 10 s.
 const PATIENCE: (f64, f64) = (3.0, 60.0);
 
 #[derive(Clone, Copy, Debug)]
@@ -76,6 +77,8 @@ impl Peer {
             Tool::Scp => command.args(["scp", "-qr", "-F", "ssh_config", &from, to]),
             Tool::Rclone => command.args(RCLONE.split_whitespace()).args([
                 format!("--sftp-port={}", pod.port),
+                // Many connections hide a delay. With none, those that sshd drops only cost time.
+                format!("--transfers={}", if pod.link.round_trip.is_zero() { 8 } else { 128 }),
                 from,
                 format!("{to}/data"),
             ]),

@@ -5,7 +5,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use overbrainer_testkit::emulator::{Config, Emulator, PodView};
+use overbrainer_testkit::emulator::{Config, Emulator, Link, PodView};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -19,6 +19,7 @@ pub struct StockPod {
     emulator: Emulator,
     id: String,
     pub port: u64,
+    pub link: Link,
     folder: TempDir,
 }
 
@@ -26,8 +27,9 @@ impl StockPod {
     /// Creates the pod, and polls until the API shows its port and a command runs on it. With
     /// `one_connection`, every later `ssh` goes over the connection of that command.
     pub fn rent(config: Config, one_connection: bool) -> Result<Self> {
-        let (emulator, folder) = (Emulator::start(config)?, tempfile::tempdir()?);
-        let mut pod = Self { emulator, id: String::new(), port: 0, folder };
+        let (link, emulator, folder) =
+            (config.link, Emulator::start(config)?, tempfile::tempdir()?);
+        let mut pod = Self { emulator, id: String::new(), port: 0, link, folder };
         let key = shell(pod.home(), "ssh-keygen -q -t ed25519 -N '' -f key; cat key.pub")?;
         let order = json!({
             "name": "peer", "image": "ubuntu", "gpu": {"id": "NVIDIA A40"}, "ports": ["22/tcp"],
