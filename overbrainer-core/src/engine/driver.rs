@@ -7,13 +7,13 @@ use std::task::Poll;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Fuse};
 use tokio::sync::mpsc;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep_until};
 
 use super::effects::Effects;
 use super::handle::Inbox;
 use super::{Bus, Engine, Error, Reporter};
 use crate::event::{Event, RunEvent};
-use crate::lifecycle::{Action, Input, Lifecycle, Mode, Request};
+use crate::lifecycle::{Action, Input, Lifecycle, Mode, News, Request, Task, Work};
 use crate::provider::{CreateError, ProviderError};
 use crate::remote::{Dialer, Launch, Remote};
 use crate::status::RunStatus;
@@ -54,6 +54,8 @@ struct Driver<'a> {
     /// The events that are not in the store yet, and why the last save failed.
     unsaved: Vec<RunEvent>,
     save_error: Option<StoreError>,
+    /// Whether the store knows that the job may have started.
+    job_is_saved: bool,
 }
 
 impl Engine {
@@ -91,6 +93,7 @@ impl Engine {
         let mut driver = Driver {
             engine: self,
             heading,
+            job_is_saved: state.home().is_some(),
             state,
             mode,
             bus,
@@ -109,6 +112,8 @@ impl Engine {
             driver.stored_requests().into_iter().filter(|request| *request != Request::Yield),
         );
         driver.step(Input::Begin(mode, requests), warnings);
+        // Kept across rounds, so that a stream of news cannot hold requests back.
+        let mut beat = Instant::now() + self.clock.beat();
         while !driver.in_flight.is_empty() {
             let wake_at = driver.state.wake_at();
             let in_flight = &mut driver.in_flight;
@@ -125,7 +130,10 @@ impl Engine {
                     driver.step(input, None);
                 }
                 () = self.clock.sleep_until(wake_at.unwrap_or_default()), if wake_at.is_some() => driver.step(Input::Tick, None),
-                () = sleep(self.clock.beat()) => driver.take_requests(),
+                () = sleep_until(beat) => {
+                    beat = Instant::now() + self.clock.beat();
+                    driver.on_beat();
+                }
                 () = work => {}
             }
         }
@@ -141,7 +149,11 @@ impl Driver<'_> {
         stored.into_iter().map(|(_, request)| request).collect()
     }
 
-    fn take_requests(&mut self) {
+    /// Takes in the requests of other processes, and lets a record that fell behind catch up.
+    fn on_beat(&mut self) {
+        if self.save_error.is_some() {
+            self.save();
+        }
         for request in self.stored_requests() {
             if request != Request::Yield || self.mode == Mode::Background {
                 self.step(Input::Request(request), None);
@@ -162,25 +174,26 @@ impl Driver<'_> {
         self.unsaved.extend(events.iter().cloned());
         if self.state != before || !self.unsaved.is_empty() || self.save_error.is_some() {
             // Ending a pod must not depend on room in the store, so the run goes on without it.
-            let error = self
-                .engine
-                .store
-                .save(&self.heading.id, &self.state, &self.unsaved, self.answered)
-                .err();
-            match (&error, &self.save_error) {
-                (None, _) => self.unsaved.clear(),
-                (Some(error), None) => {
-                    let event = Event::Notice {
-                        message: format!("the run's record is falling behind: {error}"),
-                    };
-                    events.push(RunEvent { at: now, run: self.heading.id.clone(), event });
-                }
-                (Some(_), Some(_)) => {}
+            let was_saved = self.save_error.is_none();
+            self.save();
+            if let Some(error) = self.save_error.as_ref().filter(|_| was_saved) {
+                let message = format!("the run's record is falling behind: {error}");
+                let event = Event::Notice { message };
+                events.push(RunEvent { at: now, run: self.heading.id.clone(), event });
             }
-            self.save_error = error;
         }
         self.bus.publish(events);
         self.act();
+    }
+
+    fn save(&mut self) {
+        let store = &self.engine.store;
+        self.save_error =
+            store.save(&self.heading.id, &self.state, &self.unsaved, self.answered).err();
+        if self.save_error.is_none() {
+            self.unsaved.clear();
+            self.job_is_saved = self.state.home().is_some();
+        }
     }
 
     /// Makes what is in flight match what the state wants.
@@ -197,6 +210,11 @@ impl Driver<'_> {
                 (Action::Create(_), Some(error)) => {
                     let refusal = CreateError::Refused(ProviderError::Refused(error.to_string()));
                     std::future::ready(Input::Created(Err(refusal))).boxed()
+                }
+                // The next driver would delete a job that is not on record, or run it again.
+                (Action::Pod(pod, Task::Work(Work::Start)), Some(error)) if !self.job_is_saved => {
+                    let news = News::StartWithheld(error.to_string());
+                    std::future::ready(Input::Pod(pod.clone(), news)).boxed()
                 }
                 _ => self.effects.clone().perform(action.clone(), self.state.clone()).boxed(),
             };

@@ -87,7 +87,7 @@ impl Lifecycle {
         // Only a driver that nobody waits for stays on just to keep listing.
         let has_reason_to_stay = !actions.is_empty()
             || matches!(self.phase, Phase::Settling(_) | Phase::Over)
-            || self.drive.mode == Mode::Background;
+            || (self.drive.mode == Mode::Background && !self.drive.cannot_list);
         actions.extend(self.drive.census_at.filter(|_| has_reason_to_stay).map(Action::Census));
         actions
     }

@@ -92,6 +92,7 @@ impl Lifecycle {
         listing: Result<Vec<PodInfo>, ProviderError>,
     ) {
         self.drive.census_at = None;
+        self.drive.cannot_list = listing.as_ref().is_err_and(|error| !error.is_transient());
         let settling = matches!(self.phase, Phase::Settling(_));
         match listing {
             Ok(pods) => {

@@ -1,4 +1,4 @@
-//! From a pod's creation to its end: boot, job, collection, and then deletion or parking.
+//! From a pod's creation until its results are home: boot, job and collection.
 
 use std::time::Duration;
 
@@ -10,21 +10,10 @@ use crate::event::{DeleteReason, Event, PodStatus};
 use crate::ids::PodId;
 use crate::offer::Retention;
 use crate::outcome::{Failure, Obstacle, Results};
-use crate::policy::Limit;
 use crate::provider::{PodInfo, PodState, ProviderError};
 use crate::spec::Unattended;
-use crate::status::PodFate;
-use crate::units::{elapsed, span};
+use crate::units::elapsed;
 use crate::workload::Greeting;
-
-/// What a timer does when it fires.
-enum Alarm {
-    BootTimeout,
-    /// A limit leaves no time to start the job.
-    TooLate(Limit),
-    Park,
-    Delete(Limit),
-}
 
 impl Lifecycle {
     pub(super) fn on_news(&mut self, now: Timestamp, id: &PodId, news: News) {
@@ -64,6 +53,11 @@ impl Lifecycle {
                 self.failure = Some(Failure::Launch(detail));
                 self.delete(now, DeleteReason::Requested);
             }
+            (Stage::Starting, News::StartWithheld(detail)) => {
+                self.job = None;
+                self.failure = Some(Failure::Launch(format!("the job was not started: {detail}")));
+                self.delete(now, DeleteReason::Requested);
+            }
             (Stage::Starting, News::Started) => {
                 self.events.push(Event::JobStarted);
                 self.enter(now, Stage::Running);
@@ -100,7 +94,7 @@ impl Lifecycle {
         }
     }
 
-    fn with_pod(&mut self, change: impl FnOnce(&mut Pod)) {
+    pub(super) fn with_pod(&mut self, change: impl FnOnce(&mut Pod)) {
         self.pod_mut().map(change);
     }
 
@@ -108,7 +102,7 @@ impl Lifecycle {
         self.job.as_mut().map(change);
     }
 
-    fn enter(&mut self, now: Timestamp, stage: Stage) {
+    pub(super) fn enter(&mut self, now: Timestamp, stage: Stage) {
         self.with_pod(|pod| pod.enter(now, stage));
     }
 
@@ -116,7 +110,7 @@ impl Lifecycle {
         self.job.as_ref().map_or(Duration::ZERO, |job| job.collection)
     }
 
-    fn can_park(&self, pod: &Pod) -> bool {
+    pub(super) fn can_park(&self, pod: &Pod) -> bool {
         let wanted = self.terms.unattended == Unattended::Park || self.terms.keep_pod;
         wanted && matches!(pod.intent.offer.retention, Retention::Parks(_))
     }
@@ -174,58 +168,8 @@ impl Lifecycle {
         }
     }
 
-    fn on_gone(&mut self, now: Timestamp) {
-        let Phase::Holding(pod) = std::mem::replace(&mut self.phase, Phase::Queued) else { return };
-        self.drive.must_look = false;
-        self.bury(now, &pod);
-        self.former = Some(pod.summary(PodFate::Deleted));
-        let limit = pod.is_due(now, |schedule| schedule.term);
-        match (&self.job, pod.stage) {
-            (None, Stage::Deleting(_)) => {}
-            (None, _) if limit.is_some() => self.failure = limit.map(Failure::Limit),
-            (None, _) => self.set_back(
-                &pod.intent.offer,
-                "the pod was deleted before the job started".into(),
-                true,
-            ),
-            (Some(_), _)
-                if self.is_collected() || pod.intent.offer.retention == Retention::Volume => {}
-            (Some(_), _) => drop(self.failure.get_or_insert(Failure::PodLost(limit))),
-        }
-        self.move_on(now);
-    }
-
-    pub(super) fn bury(&mut self, now: Timestamp, pod: &Pod) {
-        let usage = pod.usage(now);
-        self.used = self.used + usage;
-        self.buried.push(pod.id.clone());
-        let estimated_spend = pod.intent.offer.bills().then_some(usage.cost);
-        self.announce(PodStatus::Deleted {
-            pod_id: pod.id.clone(),
-            uptime: Some(usage.time),
-            estimated_spend,
-        });
-    }
-
-    pub(super) fn delete(&mut self, now: Timestamp, reason: DeleteReason) {
-        if let Some(pod) = self.pod_mut().filter(|pod| !matches!(pod.stage, Stage::Deleting(_))) {
-            pod.enter(now, Stage::Deleting(reason));
-            let pod_id = pod.id.clone();
-            self.announce(PodStatus::Deleting { pod_id, reason });
-        }
-    }
-
-    /// Stops the pod's compute without losing what it holds, where that can be done.
-    fn set_aside(&mut self, now: Timestamp, reason: DeleteReason) {
-        match self.pod().map(|pod| pod.intent.offer.retention) {
-            Some(Retention::Parks(_)) => self.enter(now, Stage::Parking { not_before: now }),
-            Some(Retention::Volume) => self.delete(now, reason),
-            Some(Retention::None) | None => {}
-        }
-    }
-
     /// Gives up on a pod that cannot be worked with.
-    fn give_back(&mut self, now: Timestamp, reason: DeleteReason, detail: String) {
+    pub(super) fn give_back(&mut self, now: Timestamp, reason: DeleteReason, detail: String) {
         let Some(offer) = self.pod().map(|pod| pod.intent.offer.clone()) else { return };
         if self.job.is_some() {
             self.obstacle = Some(Obstacle::CannotResume(detail));
@@ -337,105 +281,6 @@ impl Lifecycle {
         self.drive.stuck_strays.push(id.clone());
         if self.phase == Phase::Over {
             self.obstacle = Some(obstacle);
-        }
-    }
-
-    /// Only here does a limit win over results that parking should have kept: the pod was just
-    /// seen to run, and the provider has said no.
-    fn on_park_refused(&mut self, now: Timestamp, reason: String) {
-        let Some(pod) = self.pod() else { return };
-        match (pod.is_due(now, |schedule| schedule.park), pod.due(|schedule| schedule.end)) {
-            (Some(limit), Some((end, _))) if end <= now => self.delete(now, limit.into()),
-            (Some(_), Some((end, _))) => {
-                self.enter(
-                    now,
-                    Stage::Parking { not_before: end.min(now + Duration::from_secs(5)) },
-                );
-            }
-            _ => {
-                self.notice(format!("the pod could not be parked, and bills on: {reason}"));
-                self.obstacle.get_or_insert(Obstacle::CannotResume(reason));
-                self.enter(now, if self.is_collected() { Stage::Kept } else { Stage::Running });
-            }
-        }
-    }
-
-    fn on_resumed(&mut self, now: Timestamp) {
-        let collected = self.is_collected();
-        self.with_pod(|pod| {
-            pod.overtime |= pod.is_due(now, |schedule| schedule.park).is_some();
-            pod.seen_running(now);
-            pod.waiting = None;
-            pod.endpoint = None;
-            pod.enter(now, if collected { Stage::Kept } else { Stage::Booting });
-        });
-    }
-
-    fn on_resume_refused(&mut self, now: Timestamp, error: &ProviderError) {
-        let Some(pod) = self.pod() else { return };
-        let waited = elapsed(pod.since, now);
-        let pause = waited.clamp(Duration::from_secs(2), Duration::from_secs(60));
-        let hopeful = matches!(error, ProviderError::NoCapacity(_) | ProviderError::Unavailable(_));
-        let out_of_time = pod
-            .is_due(now + pause, |schedule| schedule.term)
-            .filter(|_| self.drive.mode != Mode::Collect);
-        if hopeful && waited < self.terms.boot_timeout && out_of_time.is_none() {
-            self.notice(format!(
-                "the parked pod does not start: {error}; trying again in {}",
-                span(pause)
-            ));
-            self.enter(now, Stage::Resuming { not_before: now + pause });
-        } else {
-            self.obstacle = Some(Obstacle::CannotResume(error.to_string()));
-            self.enter(now, Stage::Parked);
-        }
-    }
-
-    /// The timers of the present stage.
-    fn alarms(&self) -> Vec<(Timestamp, Alarm)> {
-        let Some(pod) = self.pod().filter(|_| !self.drive.must_look && !self.drive.detached) else {
-            return Vec::new();
-        };
-        let limit = match pod.stage {
-            Stage::Parking { .. } | Stage::Parked | Stage::Resuming { .. } | Stage::Deleting(_) => {
-                None
-            }
-            _ if self.job.is_none() => {
-                pod.due(|schedule| schedule.term).map(|(at, limit)| (at, Alarm::TooLate(limit)))
-            }
-            _ if self.can_park(pod) => {
-                pod.due(|schedule| schedule.park).map(|(at, _)| (at, Alarm::Park))
-            }
-            _ => pod.due(|schedule| schedule.end).map(|(at, limit)| (at, Alarm::Delete(limit))),
-        };
-        let booting = pod.stage == Stage::Booting && self.obstacle.is_none();
-        limit
-            .into_iter()
-            .chain(booting.then(|| (pod.since + self.terms.boot_timeout, Alarm::BootTimeout)))
-            .collect()
-    }
-
-    /// When the next [`Input::Tick`](super::Input::Tick) is due.
-    pub fn wake_at(&self) -> Option<Timestamp> {
-        self.alarms().into_iter().map(|(at, _)| at).min()
-    }
-
-    pub(super) fn keep_time(&mut self, now: Timestamp) {
-        let Some((_, alarm)) = self.alarms().into_iter().find(|(at, _)| *at <= now) else { return };
-        match alarm {
-            Alarm::BootTimeout => {
-                let waiting = self.pod().and_then(|pod| pod.waiting.as_ref());
-                let reason = waiting.map(|reason| format!(": {reason}")).unwrap_or_default();
-                let detail =
-                    format!("it was not ready within {}{reason}", span(self.terms.boot_timeout));
-                self.give_back(now, DeleteReason::NotReady, detail);
-            }
-            Alarm::TooLate(limit) => {
-                self.failure = Some(Failure::Limit(limit));
-                self.delete(now, limit.into());
-            }
-            Alarm::Park => self.enter(now, Stage::Parking { not_before: now }),
-            Alarm::Delete(limit) => self.delete(now, limit.into()),
         }
     }
 }

@@ -44,6 +44,8 @@ pub(crate) enum News {
     Uploaded,
     Started,
     LaunchFailed(String),
+    /// The job was certainly not started, because that could not be put on record first.
+    StartWithheld(String),
     /// The outputs would take this long to download.
     Backlog(Duration),
     CancelSent,

@@ -6,13 +6,16 @@
 
 mod action;
 mod doubts;
+mod ending;
 mod holding;
 mod input;
 mod pod;
 mod renting;
+mod requests;
 mod summary;
 #[cfg(test)]
 mod tests;
+mod timers;
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -31,7 +34,7 @@ use crate::event::{DeleteReason, Event, PodStatus};
 use crate::ids::{Marker, PodId, PodName, RunId};
 use crate::offer::Offer;
 use crate::outcome::{Failure, JobEnd, Obstacle, Results, Setback};
-use crate::policy::Limits;
+use crate::policy::{Limit, Limits};
 use crate::provider::PodInfo;
 use crate::spec::{JobSpec, Unattended};
 use crate::status::{PodFate, PodSummary};
@@ -50,6 +53,8 @@ pub(crate) struct Lifecycle {
     began: Option<Timestamp>,
     /// What the pods that are gone have used.
     used: Usage,
+    /// The limit that a pod outlived unobserved. It may have billed for longer than `used` says.
+    outlived: Option<Limit>,
     /// The pods that are gone, which a lagging list may still show.
     buried: Vec<PodId>,
     /// The last pod that mattered, once it is gone.
@@ -126,6 +131,8 @@ struct Drive {
     /// How often this driver has started a pod in order to collect.
     revivals: u32,
     census_at: Option<Timestamp>,
+    /// Whether the last listing failed in a way that waiting does not cure.
+    cannot_list: bool,
     /// Whether a failed attempt to tighten the watchdog's orders is being left alone.
     arming_failed: bool,
     /// The strays whose deletion this driver has given up on.
@@ -151,6 +158,7 @@ impl Lifecycle {
             setbacks: Vec::new(),
             began: None,
             used: Usage::default(),
+            outlived: None,
             buried: Vec::new(),
             former: None,
             doubts: Doubts::default(),
@@ -195,62 +203,6 @@ impl Lifecycle {
         if self.phase == Phase::Queued {
             self.rent_next(now);
         }
-    }
-
-    fn on_request(&mut self, now: Timestamp, request: Request) {
-        match (request, &mut self.job) {
-            (Request::Forget, _) => self.forget(now),
-            (Request::Yield, _) | (Request::Interrupt, Some(_)) => self.drive.detached = true,
-            (Request::Interrupt, None) => self.abort(now, DeleteReason::Interrupted),
-            (_, None) => self.abort(now, DeleteReason::Requested),
-            (Request::Cancel | Request::Remove, Some(job)) => {
-                if job.cancel == Cancel::No {
-                    job.cancel = Cancel::Wanted;
-                }
-                // A removal that raced with the job's start takes the safe way: collect first.
-                if request == Request::Remove {
-                    self.terms.keep_pod = false;
-                    if self.is_collected() {
-                        self.delete(now, DeleteReason::Requested);
-                    }
-                }
-            }
-            (Request::Discard, Some(_)) => {
-                if !self.is_collected() && self.phase != Phase::Over {
-                    self.failure.get_or_insert(Failure::Removed);
-                }
-                self.obstacle = None;
-                self.delete(now, DeleteReason::Requested);
-                if matches!(self.phase, Phase::Shelved | Phase::Shopping) {
-                    self.move_on(now);
-                }
-            }
-        }
-    }
-
-    /// Ends a run whose job has not started. A create call in flight is waited for, since only its
-    /// answer says what there is to delete.
-    fn abort(&mut self, now: Timestamp, reason: DeleteReason) {
-        if self.phase != Phase::Over {
-            self.failure.get_or_insert(Failure::Interrupted);
-            self.delete(now, reason);
-        }
-    }
-
-    /// Closes the record of a pod that cannot be seen, without claiming that it is gone.
-    fn forget(&mut self, now: Timestamp) {
-        if !self.is_collected() && self.phase != Phase::Over {
-            self.failure.get_or_insert(Failure::Removed);
-        }
-        if let Phase::Holding(pod) = &self.phase {
-            self.used = self.used + pod.usage(now);
-            self.former = Some(pod.summary(PodFate::Forgotten));
-        }
-        self.doubts = Doubts::default();
-        self.drive.census_at = None;
-        self.drive.must_look = false;
-        self.obstacle = None;
-        self.phase = Phase::Over;
     }
 
     /// Decides what follows when there is no pod.

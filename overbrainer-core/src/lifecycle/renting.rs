@@ -20,7 +20,7 @@ const MOST_FAILED_PODS: usize = 3;
 /// How often one driver starts a pod to collect from.
 const MOST_REVIVALS: u32 = 3;
 
-/// A parked pod with less time than this before its limit could not boot and deliver within it.
+/// A pod with less time than this before its limit could not boot and deliver within it.
 const SHORTEST_REVIVAL: Duration = Duration::from_secs(30);
 
 impl Lifecycle {
@@ -40,10 +40,14 @@ impl Lifecycle {
         }
         let collects_past_limits = self.job.is_some() && self.drive.mode == Mode::Collect;
         let budget = if collects_past_limits { Limits::default() } else { self.budget(now) };
-        let mut exhausted = None;
+        let mut exhausted = self.outlived.filter(|_| !collects_past_limits);
+        if exhausted.is_some() {
+            self.offers.clear();
+        }
+        let shortest = if self.job.is_some() { SHORTEST_REVIVAL } else { SHORTEST_LIFE };
         while let Some(offer) = self.offers.pop_front() {
             match budget.life(offer.total_price()) {
-                Some((life, limit)) if life < SHORTEST_LIFE => exhausted = Some(limit),
+                Some((life, limit)) if life < shortest => exhausted = Some(limit),
                 _ => return self.create(now, offer, budget),
             }
         }
