@@ -64,8 +64,14 @@ pub(super) struct PodFile {
     /// When a client was first told of it, and that it is gone.
     pub revealed: Option<Ms>,
     pub seen_gone: Option<Ms>,
+    /// Whether a client was told of it that could note that down.
+    pub is_on_record: bool,
     pub contacted: bool,
     pub is_twin: bool,
+    /// Whether verified results came home from it.
+    pub delivered: bool,
+    /// What has been counted for it beyond the reserve for an unclear create call.
+    unforeseeable: u128,
     pub stop_refused: Option<Ms>,
     /// Set if it was last started to be collected from.
     pub visit: Option<Visit>,
@@ -109,9 +115,12 @@ impl Audit {
         self.spec.max_cost_usd.map(|cap| money(Rate::per_hour(cap), HOUR))
     }
 
-    pub fn is_past_limits(&self, run: usize, now: Ms) -> bool {
+    pub fn is_past_deadline(&self, run: usize, now: Ms) -> bool {
         self.deadline(run).is_some_and(|deadline| now > deadline)
-            || self.cap().is_some_and(|cap| self.ledgers[run].counted > cap)
+    }
+
+    pub fn is_past_cap(&self, run: usize) -> bool {
+        self.cap().is_some_and(|cap| self.ledgers[run].counted > cap)
     }
 }
 
@@ -132,14 +141,34 @@ impl World {
         for &(at, run) in &billing {
             self.track_guards(at, to);
             let (rate, uncounted) = (self.pods[at].rate(), self.uncounted_until(at, run));
-            let ledger = &mut self.audit.ledgers[run];
-            ledger.billed += money(rate, to - self.now);
-            ledger.counted += money(rate, to.saturating_sub(uncounted.max(self.now)));
+            let (pod, from) = (&self.pods[at], uncounted.clamp(self.now, to));
+            let reserved_until = (pod.asked + millis(self.audit.spec.boot_timeout)).clamp(from, to);
+            let (counted, reserved) =
+                (money(rate, to - from), money(pod.offer.total_price(), reserved_until - from));
+            let file = &mut self.audit.files[at];
+            file.unforeseeable += if file.is_twin { counted } else { counted - reserved };
+            self.audit.ledgers[run].billed += money(rate, to - self.now);
+            self.audit.ledgers[run].counted += counted;
         }
         self.now = to;
         for (at, run) in billing {
-            if self.audit.is_past_limits(run, to) && to > self.excused_until(at) {
+            // The cap is for the run's own pod to keep, out of what the spare ones leave it.
+            let is_beyond_reach =
+                self.is_spare(at, run) && to <= self.audit.files[at].unattended_until;
+            let is_over = self.audit.is_past_deadline(run, to)
+                || (self.audit.is_past_cap(run) && !is_beyond_reach);
+            if is_over && to > self.excused_until(at) {
                 self.violate(format!("promise 1: pod-{at} bills past a limit"));
+            }
+        }
+    }
+
+    /// At a create call: its budget cannot allow for more than the reserve for pods that no
+    /// client has ever seen, or could note down.
+    pub(super) fn forgive_unseen(&mut self, run: usize) {
+        for (pod, file) in self.pods.iter().zip(&mut self.audit.files) {
+            if pod.run == Some(run) && !file.is_on_record {
+                self.audit.ledgers[run].counted -= std::mem::take(&mut file.unforeseeable);
             }
         }
     }
@@ -152,8 +181,10 @@ impl World {
 
     /// Whether its watchdog runs, can reach the provider, and knows what the pod costs.
     fn is_guarded(&self, pod: &Pod) -> bool {
-        let orders =
-            self.folders[pod.folder].orders.or(pod.settings.map(|settings| settings.orders));
+        let orders = pod
+            .container()
+            .and_then(|container| container.orders)
+            .or(pod.settings.map(|settings| settings.orders));
         let misled = orders.is_some_and(|orders| {
             pod.blind && orders.by_cost.is_some() && orders.price < pod.price.hourly().micros()
         });
@@ -202,14 +233,21 @@ impl World {
         })
     }
 
+    /// Whether its run has gone on to a later create call, or to its twin.
+    fn is_spare(&self, at: usize, run: usize) -> bool {
+        let rank = |at: usize| (self.audit.files[at].contacted, at);
+        let mut own = self.pods.iter().enumerate().filter(|(_, pod)| pod.run == Some(run));
+        own.any(|(other, pod)| {
+            rank(other) > rank(at)
+                && (pod.bills() || (other > at && pod.name != self.pods[at].name))
+        })
+    }
+
     /// Until when what a pod costs is left out of its run's total. That is for a pod beside the
     /// run's own which no client can reach, if no reserve could have foreseen its cost.
     fn uncounted_until(&self, at: usize, run: usize) -> Ms {
-        let rank = |at: usize| (self.audit.files[at].contacted, at);
-        let mut own = self.pods.iter().enumerate().filter(|(_, pod)| pod.run == Some(run));
-        let is_spare = own.any(|(other, pod)| pod.bills() && rank(other) > rank(at));
         let (pod, file) = (&self.pods[at], &self.audit.files[at]);
-        match is_spare {
+        match self.is_spare(at, run) {
             false => 0,
             true if file.is_twin || pod.price > pod.offer.price => file.unattended_until,
             true => file.unattended_until.min(file.unguarded_until),

@@ -18,6 +18,7 @@ mod scenario;
 mod seeds;
 mod session;
 mod story;
+mod verdict;
 mod watchdog;
 mod weather;
 mod world;
@@ -25,7 +26,7 @@ mod world;
 pub use cloud::Cloud;
 pub use scenario::{CrashPoint, Return, Scenario};
 pub use seeds::run_seeds;
-pub use story::{Failure, Report};
+pub use verdict::{Failure, Report};
 
 /// A span in milliseconds, or a time as the span since the cloud was made.
 type Ms = u64;

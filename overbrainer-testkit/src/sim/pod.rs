@@ -18,6 +18,8 @@ pub(super) struct Pod {
     pub price: Rate,
     /// None for a pod that was not given our boot script.
     pub settings: Option<Settings>,
+    /// Whether its first boot removes the orders that another pod left in its folder.
+    pub drops_orders: bool,
     pub folder: usize,
     pub asked: Ms,
     pub listed: Ms,
@@ -92,6 +94,7 @@ impl Pod {
             price: offer.price,
             offer,
             settings: None,
+            drops_orders: false,
             folder,
             asked: now,
             listed: now,

@@ -59,6 +59,7 @@ impl World {
 
     fn reveal(&mut self, at: usize) -> Option<PodInfo> {
         let (info, file) = (self.pods[at].info(self.now), &mut self.audit.files[at]);
+        file.is_on_record |= info.is_some() && !self.store_full;
         if info.is_some() { &mut file.revealed } else { &mut file.seen_gone }
             .get_or_insert(self.now);
         info
@@ -70,7 +71,8 @@ impl World {
         let is_visit =
             self.folders[self.pods[at].folder].started || self.pods[at].boots > 0 || asked_for;
         self.audit.files[at].visit = is_visit.then_some(Visit { since: self.now, asked_for });
-        if self.audit.is_past_limits(run, self.now) && !asked_for {
+        if (self.audit.is_past_deadline(run, self.now) || self.audit.is_past_cap(run)) && !asked_for
+        {
             self.violate(format!("promise 1: pod-{at} was started past a limit, unasked"));
         }
     }
@@ -82,13 +84,13 @@ impl World {
         collects: bool,
     ) -> (Ms, Result<usize, CreateError>) {
         let run = self.audit.ledger_of(&request.marker, self.now);
+        self.forgive_unseen(run);
         let price = self.billed_price(request.offer.price);
         let (delay, pods, error) = match self.fate(self.weather.unclear_create) {
             Fate::Unauthorized => (100, 0, Some(CreateError::Refused(expired()))),
             Fate::TimesOut { after, takes_effect } => {
-                let unseen = millis(self.audit.spec.boot_timeout);
-                self.audit.ledgers[run].doubted += money(request.offer.total_price(), unseen);
                 let pods = if takes_effect { self.rng.u8(1..=2) } else { 0 };
+                let pods = if self.weather.always_twins { 2 } else { pods };
                 (after, pods, Some(CreateError::OutcomeUnknown("the create call timed out".into())))
             }
             Fate::Answered if self.chance(self.weather.no_capacity) => {
@@ -162,6 +164,13 @@ impl Provider for Cloud {
     }
 
     async fn create(&self, request: &PodRequest) -> Result<PodInfo, CreateError> {
+        // From here until a clear answer, the client must take it that the call made a pod.
+        let (run, reserve) = self.with(|world| {
+            let run = world.audit.ledger_of(&request.marker, world.now);
+            let reserve = money(request.offer.total_price(), millis(world.audit.spec.boot_timeout));
+            world.audit.ledgers[run].doubted += reserve;
+            (run, reserve)
+        });
         self.crash_point("before", "create");
         if self.is_stranger() {
             return Err(CreateError::Refused(ProviderError::NoCredit("no credit".into())));
@@ -172,6 +181,9 @@ impl Provider for Cloud {
         self.crash_point("after", "create");
         self.with(|world| {
             world.note(format_args!("create {}: {outcome:?}", request.name));
+            if !matches!(outcome, Err(CreateError::OutcomeUnknown(_))) {
+                world.audit.ledgers[run].doubted -= reserve;
+            }
             let vanished = || CreateError::OutcomeUnknown("the pod vanished".into());
             world.reveal(outcome?).ok_or_else(vanished)
         })

@@ -121,7 +121,7 @@ impl Scenario {
                 scenario.weather.dearer = 100;
             }),
             variant("unclear create calls", PARKS, |scenario| {
-                (scenario.seed, scenario.weather.unclear_create) = (TWINS, 100);
+                (scenario.weather.unclear_create, scenario.weather.always_twins) = (100, true);
                 scenario.weather.list_lag = 100;
             }),
             variant("a kept pod that is cancelled", PARKS, |scenario| {
@@ -186,9 +186,6 @@ impl Scenario {
         scenario
     }
 }
-
-/// A seed with which the first create call makes two pods.
-const TWINS: u64 = 0;
 
 fn random_acts(rng: &mut Rng, horizon: Ms, life: Ms) -> Vec<(Ms, Act)> {
     let mut acts = Vec::new();

@@ -181,7 +181,9 @@ impl simulation::Session for Session {
             if world.pods[self.pod].flaw == Some(Flaw::TakesNoOrders) {
                 return Err(Fault::Failed("cannot write the orders".into()));
             }
-            self.parts(world)?.1.orders = Orders::parse(&words);
+            let (container, folder) = self.parts(world)?;
+            container.orders = Orders::parse(&words);
+            folder.orders = container.orders;
             Ok(words)
         };
         self.verb("arm", arm).await.map(drop)
@@ -264,6 +266,7 @@ impl simulation::Session for Session {
                 return Err(Fault::Failed("a checksum differs".into()));
             }
             folder.collected = true;
+            world.audit.files[self.pod].delivered = true;
             Ok(Results { files: 1, bytes: whole, complete: true })
         })
         .await

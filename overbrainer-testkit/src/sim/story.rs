@@ -1,9 +1,7 @@
 //! Plays a scenario out, lets it settle, and judges what is left.
 
-use std::error::Error;
 use std::time::Duration;
 
-use overbrainer_core::{Event, PodStatus, RunPhase, Usd};
 use tokio::task::{JoinError, JoinSet};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
@@ -11,6 +9,7 @@ use super::audit::{Actor, Audit};
 use super::cloud::Crash;
 use super::process::{Command, Machine};
 use super::scenario::{Act, Return, Scenario};
+use super::verdict::{Failure, Fallible, Report};
 use super::weather::Weather;
 use super::world::World;
 use super::{Cloud, DAY, HOUR, MINUTE, Ms};
@@ -18,40 +17,6 @@ use super::{Cloud, DAY, HOUR, MINUTE, Ms};
 /// How often the user attaches and cleans up once the faults have stopped. A pod that was already
 /// broken uses one round up, and so does the wait for an unclear create call.
 const ROUNDS: u32 = 3;
-
-/// How a scenario went that kept every promise.
-#[derive(Debug, Clone, PartialEq)]
-#[non_exhaustive]
-pub struct Report {
-    /// The number of places before and after an effect that it passed.
-    pub crash_points: u32,
-    /// The number of pods that it made.
-    pub pods: usize,
-    /// Whether the results came home, verified.
-    pub collected: bool,
-    /// What the cloud billed.
-    pub bill: Usd,
-}
-
-/// A scenario that broke a promise, or could not be played.
-#[derive(Debug, Clone, PartialEq)]
-#[non_exhaustive]
-pub struct Failure {
-    /// Its name, which for a seeded one is `seed N`.
-    pub scenario: String,
-    /// What went wrong first.
-    pub cause: String,
-}
-
-impl std::fmt::Display for Failure {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}: {}", self.scenario, self.cause)
-    }
-}
-
-impl Error for Failure {}
-
-type Fallible<T> = Result<T, Box<dyn Error>>;
 
 impl Scenario {
     /// Plays it out on this thread, which must not be in a Tokio runtime.
@@ -155,8 +120,9 @@ impl Story<'_> {
                 }
             }
         }
+        let crash_points = self.machine.cloud.with(|world| world.points);
         self.settle().await?;
-        self.judge().await
+        self.machine.judge_end(crash_points).await
     }
 
     /// Returns the time before which the faults must not stop.
@@ -210,9 +176,11 @@ impl Story<'_> {
 
     /// A trigger makes the store's saves fail as a full disk would, while reads go on.
     fn fill_disk(&self, results: bool, store: bool) -> Fallible<()> {
-        if !self.machine.cloud.with(|world| std::mem::replace(&mut world.local_disk_full, results))
-            && !results
-        {
+        let was_full = self.machine.cloud.with(|world| {
+            world.local_disk_full = results;
+            std::mem::replace(&mut world.store_full, store)
+        });
+        if was_full == store {
             return Ok(());
         }
         let sql = match store {
@@ -252,58 +220,6 @@ impl Story<'_> {
             }
         }
         Ok(())
-    }
-
-    async fn judge(&self) -> Fallible<Report> {
-        let (Machine { cloud, reader, spec, .. }, status) = (&self.machine, self.machine.status());
-        self.machine.judge_record();
-        if let Some(status) = &status {
-            let mut history = reader.history(&status.id)?.without_log();
-            while let Some(event) = history.next().await {
-                let Event::PodStatus(PodStatus::Deleted { pod_id, .. }) = event.event else {
-                    continue;
-                };
-                let was_gone = cloud.with(|world| {
-                    let pod = world.find(&pod_id).map(|at| &world.pods[at]);
-                    pod.is_some_and(|pod| {
-                        pod.is_deleted() && pod.lingers <= Cloud::time_of(event.at)
-                    })
-                });
-                if !was_gone {
-                    return Err(format!("{pod_id} was shown as deleted while it existed").into());
-                }
-            }
-        }
-        let bill = cloud.bill();
-        cloud.with(|world| {
-            let ours = Vec::from_iter(world.pods.iter().filter(|pod| pod.run.is_some()));
-            let left = Vec::from_iter(ours.iter().filter(|pod| !pod.is_deleted()));
-            let is_kept = spec.keep_pod
-                && left.len() == 1
-                && !world.audit.discarded
-                && world.folders[left[0].folder].collected;
-            if let Some(pod) = left.first().filter(|_| !is_kept) {
-                return Err(format!("{} is left at the end", pod.id).into());
-            }
-            if !world.audit.discarded && world.folders.iter().any(|folder| folder.is_precious()) {
-                return Err("promise 2: results are left uncollected at the end".into());
-            }
-            let resting = [RunPhase::Kept, RunPhase::Parked];
-            match &status {
-                Some(run) if run.open && !(is_kept && resting.contains(&run.phase)) => {
-                    Err(format!("the run is still {} at the end", run.phase).into())
-                }
-                _ => Ok(Report {
-                    crash_points: world.points,
-                    pods: ours.len(),
-                    collected: status
-                        .as_ref()
-                        .and_then(|run| run.results)
-                        .is_some_and(|results| results.complete),
-                    bill,
-                }),
-            }
-        })
     }
 }
 

@@ -90,6 +90,8 @@ pub(super) struct Container {
     pub heard: Option<Ms>,
     pub started: bool,
     pub released: bool,
+    /// Those that replace the orders of the create call.
+    pub orders: Option<Orders>,
     pub stop: Option<EndCause>,
     /// When the job exits, while it runs.
     pub runs_until: Option<Ms>,
@@ -122,6 +124,7 @@ impl Container {
             booted: now,
             wake: Some(now + TICK),
             started: folder.started,
+            orders: folder.orders,
             had_job: folder.started,
             was_parked: folder.parked.is_some(),
             ..Self::default()
@@ -192,9 +195,10 @@ impl World {
     pub(super) fn tick(&mut self, at: usize) {
         let (now, pod) = (self.now, &mut self.pods[at]);
         let folder = &mut self.folders[pod.folder];
+        let armed = pod.container().and_then(|container| container.orders);
         let look = pod.settings.map(|settings| Look {
             settings,
-            schedule: folder.orders.unwrap_or(settings.orders).schedule(pod),
+            schedule: armed.unwrap_or(settings.orders).schedule(pod),
         });
         let Power::Up(container) = &mut pod.power else { return };
         container.wake = None;

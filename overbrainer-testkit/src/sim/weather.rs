@@ -23,6 +23,8 @@ pub(super) enum Spell {
 pub(super) struct Weather {
     pub no_capacity: u8,
     pub unclear_create: u8,
+    /// Whether each unclear call makes two pods, where it could make none, one or two.
+    pub always_twins: bool,
     pub list_lag: u8,
     pub api_error: u8,
     pub dearer: u8,
@@ -41,6 +43,7 @@ impl Weather {
         let mut weather = Self {
             no_capacity: chance(60),
             unclear_create: chance(90),
+            always_twins: false,
             list_lag: chance(100),
             api_error: chance(30),
             dearer: chance(100),

@@ -38,6 +38,7 @@ pub(super) struct World {
     pub job: Job,
     pub weather: Weather,
     pub local_disk_full: bool,
+    pub store_full: bool,
     /// Every pod that there ever was.
     pub pods: Vec<Pod>,
     pub folders: Vec<Folder>,
@@ -88,7 +89,11 @@ impl World {
                 self.stop(at, Actor::Timer);
             }
             Power::Pulling(_) => {
+                if pod.boots == 0 && pod.drops_orders {
+                    self.folders[pod.folder].orders = None;
+                }
                 pod.boots += 1;
+
                 pod.power = Power::Up(Container::boot(self.now, &self.folders[pod.folder]).into());
                 self.note(format_args!("pod-{at}: its container starts"));
             }
@@ -98,7 +103,11 @@ impl World {
 
     /// Adds a pod that bills from `born` on.
     pub fn make(&mut self, request: &PodRequest, born: Ms, price: Rate) -> usize {
-        let path = request.script.split(' ').next().map(String::from);
+        let path = request
+            .script
+            .split_whitespace()
+            .find(|word| word.starts_with("OB_FOLDER="))
+            .map(String::from);
         let path = path.filter(|_| request.offer.retention == Retention::Volume);
         let shared = self.folders.iter().position(|folder| path.is_some() && folder.path == path);
         let at = self.add(request.name.clone(), request.offer.clone(), shared, path);
@@ -109,6 +118,7 @@ impl World {
         let (run, pod) = (self.audit.ledger_of(&request.marker, self.now), &mut self.pods[at]);
         pod.marker = Some(request.marker.clone());
         pod.run = Some(run);
+        pod.drops_orders = request.script.contains("/records/orders");
         pod.settings = Settings::parse(&request.env);
         (pod.price, pod.power, pod.listed) = (price, Power::Unborn(born), born + lag);
         (pod.blind, pod.age_error) = (self.rng.u8(..4) == 0, self.rng.u64(..500));

@@ -1,0 +1,92 @@
+//! The promises, under a crash at every step and under seeded mixes of faults.
+
+use std::sync::Mutex;
+use std::time::Duration;
+
+use overbrainer_core::{JobSpec, Offer, Rate, Usd};
+use overbrainer_testkit::sim::{Cloud, CrashPoint, Return, Scenario, run_seeds};
+
+fn crash_everywhere(returns: [(u64, Return); 2]) {
+    for scenario in Scenario::fixed() {
+        let uncrashed = scenario.run().unwrap();
+        assert!(uncrashed.collected && uncrashed.crash_points > 20, "{scenario:?}: {uncrashed:?}");
+        for number in 1..=uncrashed.crash_points {
+            for (seconds, then) in returns {
+                let crash = CrashPoint { number, pause: Duration::from_secs(seconds), then };
+                let (outcome, trace) = scenario.with_crash(crash).trace();
+                let crashed = trace.iter().any(|line| line.contains(" crashes "));
+                assert!(outcome.is_ok() && crashed, "{}\n{outcome:?}", trace.join("\n"));
+            }
+        }
+    }
+}
+
+#[test]
+fn a_crash_at_any_step_is_made_good_by_attach_or_a_follower() {
+    crash_everywhere([(2, Return::Attach), (1800, Return::Follow)]);
+}
+
+#[test]
+fn a_crash_at_any_step_breaks_no_promise_if_only_gc_or_nobody_comes() {
+    crash_everywhere([(30, Return::Gc), (0, Return::Never)]);
+}
+
+#[test]
+fn the_promises_hold_under_seeded_mixes_of_faults() {
+    const SEEDS: u64 = 2000;
+    let reports = Mutex::new(Vec::new());
+    run_seeds(0..SEEDS, None, |outcome| {
+        let passed = outcome.is_ok();
+        reports.lock().unwrap().push(outcome);
+        passed
+    });
+    let reports: Result<Vec<_>, _> = reports.into_inner().unwrap().into_iter().collect();
+    let reports = reports.unwrap_or_else(|failure| {
+        panic!("{failure}\nreplay it with `cargo run --bin overbrainer-sim -- --seed SEED`")
+    });
+    assert_eq!(reports.len() as u64, SEEDS);
+    // An engine that never rented anything would keep every promise.
+    assert!(reports.iter().filter(|report| report.collected).count() > reports.len() / 3);
+}
+
+#[test]
+fn a_seed_replays_exactly() {
+    for seed in 0..40 {
+        assert_eq!(Scenario::seeded(seed).trace(), Scenario::seeded(seed).trace());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_cloud_bills_several_runs_side_by_side() {
+    let mut offer = Offer::new("H100", Rate::per_hour(Usd::from_cents(600)));
+    offer.ends_itself = true;
+    let (cloud, home) = (Cloud::new(vec![offer]), tempfile::tempdir().unwrap());
+    let engine = cloud.engine(home.path()).unwrap();
+    let mut spec = JobSpec::new(".", "true");
+    spec.provider = Cloud::NAME.into();
+    spec.max_hours = Some(Duration::from_hours(1));
+
+    let mut runs = Vec::new();
+    for _ in 0..5 {
+        runs.push(engine.start(spec.clone()).await.unwrap());
+    }
+    tokio::time::sleep(Duration::from_mins(1)).await;
+    assert_eq!(cloud.billing_pods().len(), 5);
+    for run in runs {
+        assert!(run.wait().await.unwrap().succeeded());
+    }
+    assert_eq!(cloud.billing_pods(), []);
+    // Ten minutes of each job, and under half a minute around it.
+    assert!((Usd::from_cents(500)..Usd::from_cents(525)).contains(&cloud.bill()));
+}
+
+#[test]
+fn of_two_pods_from_one_unclear_call_one_gets_the_job() {
+    let report =
+        Scenario::fixed().iter().map(|fixed| fixed.trace()).find_map(|(outcome, trace)| {
+            trace.iter().any(|line| line.contains("OutcomeUnknown")).then_some((outcome, trace))
+        });
+    let (outcome, trace) = report.unwrap();
+    assert_eq!(trace.iter().filter(|line| line.contains("-1 at $")).count(), 2, "{trace:#?}");
+    assert!(outcome.unwrap().collected);
+}
