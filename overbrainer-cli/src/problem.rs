@@ -77,6 +77,9 @@ impl From<Error> for Problem {
             Error::NoPod(run) => Self::failed(&error).hint(format_args!("`overbrainer status {run}` shows where it stands")),
             Error::Provider(ProviderError::NotConfigured(_)) => Self::failed(error).hint("`--provider local` needs no account"),
             Error::Provider(ProviderError::Refused(_)) => usage,
+            Error::Store(_) => Self::failed(error).cost("Pods of earlier runs may still be billing.").hint(
+                "`overbrainer gc` finds them even without this store, if OVERBRAINER_HOME names an empty folder",
+            ),
             _ => Self::failed(error),
         }
     }

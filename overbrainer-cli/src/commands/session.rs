@@ -29,7 +29,18 @@ pub struct Parting {
 struct Signals {
     interrupt: Signal,
     terminate: Signal,
-    hang_up: Signal,
+    /// None under `nohup`.
+    hang_up: Option<Signal>,
+}
+
+#[expect(unsafe_code, reason = "no safe wrapper reads a signal's disposition")]
+fn ignores_hang_up() -> bool {
+    // SAFETY: all zeroes is a valid `sigaction`, and without a new action the call only reads.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(libc::SIGHUP, std::ptr::null(), &mut action) == 0
+            && action.sa_sigaction == libc::SIG_IGN
+    }
 }
 
 impl Session {
@@ -39,7 +50,8 @@ impl Session {
         let listen = |kind| signal(kind).map_err(Problem::failed);
         let (interrupt, terminate) =
             (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
-        let signals = Signals { interrupt, terminate, hang_up: listen(SignalKind::hangup())? };
+        let hang_up = (!ignores_hang_up()).then(|| listen(SignalKind::hangup())).transpose()?;
+        let signals = Signals { interrupt, terminate, hang_up };
         Ok(Self { format, show, detach: false, signals, ports: Vec::new() })
     }
 
@@ -57,7 +69,7 @@ impl Session {
         tokio::select! {
             _ = self.signals.interrupt.recv() => true,
             _ = self.signals.terminate.recv() => true,
-            _ = self.signals.hang_up.recv() => false,
+            Some(()) = async { self.signals.hang_up.as_mut()?.recv().await } => false,
         }
     }
 

@@ -125,3 +125,33 @@ fn a_terminal_gets_a_live_line_and_a_pipe_does_not() {
     assert!(screen.contains("running · ") && screen.contains("of $2.00"), "{screen}");
     assert!(!world.run("run").exited(0).said("  billed ").stderr.contains(['\x1b', '\r']));
 }
+
+#[test]
+fn a_job_can_checkpoint_through_its_pipeline_and_with_its_workers() {
+    let world = World::new("", "python3 train.py | tee log");
+    let script = r#"
+import multiprocessing, signal, sys, time
+worker = multiprocessing.get_context("fork").Process(target=time.sleep, args=(999,), daemon=True)
+worker.start()
+def save(*_: object) -> None:
+    time.sleep(1)
+    print("saving; worker lives:", worker.is_alive())
+    sys.exit()
+signal.signal(signal.SIGTERM, save)
+print("waiting")
+time.sleep(999)
+"#;
+    world.write("train.py", script);
+    let _client = world.start("run");
+    world.run("cancel job").exited(0);
+    assert_eq!(world.result("log"), "waiting\nsaving; worker lives: True\n");
+}
+
+#[test]
+fn a_damaged_store_says_how_to_find_the_pods() {
+    let world = World::new("", "true");
+    std::fs::create_dir(&world.home).unwrap();
+    std::fs::write(world.home.join("runs.db"), "not a database, but long enough to be read as one")
+        .unwrap();
+    world.run("gc").exited(125).said("may still be billing").said("OVERBRAINER_HOME");
+}

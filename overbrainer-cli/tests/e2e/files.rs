@@ -186,3 +186,47 @@ fn results_never_overwrite_what_is_in_their_place() {
         .map(|name| world.result(name));
     assert_eq!(read, ["upper\n", "lower\n", "old\n", "new\n"]);
 }
+
+#[test]
+fn a_job_that_touches_or_removes_our_records_loses_no_output() {
+    for meddling in ["chmod -R a+rX /workspace", "rm ../records/stamp"] {
+        let world = World::new("", &format!("echo weights > model; sleep 0.1; {meddling}"));
+        world.run("run").exited(0);
+        assert_eq!(world.result("model"), "weights\n", "{meddling}");
+    }
+}
+
+#[test]
+fn a_folder_that_cannot_be_seen_is_not_taken_for_an_empty_one() {
+    let world = World::new("", "echo weights > model; mv ../project ../moved");
+    world.run("run").exited(125).said("cannot be read");
+    assert_eq!(world.cloud.pods().len(), 1);
+}
+
+#[test]
+fn a_link_brings_what_the_job_wrote_behind_it() {
+    let script = "mkdir -p .cache/blobs runs/7 other; echo a > .cache/blobs/1; echo b > runs/7/weights; touch other/x\n\
+        ln -s .cache/blobs/1 model; ln -s runs/7 latest; ln -s latest/weights best; ln -s data input";
+    let world = World::new("outputs = ['/model', '/best', '/input']", script);
+    world.write("data/uploaded", "");
+    world.run("run").exited(0).said("also wrote other/x,");
+    assert_eq!(
+        world.results(),
+        [".cache/blobs/1", "best", "input", "latest", "model", "runs/7/weights"]
+    );
+    assert_eq!([world.result("model"), world.result("best")], ["a\n", "b\n"]);
+}
+
+#[test]
+fn a_pattern_takes_the_caches_that_it_names_or_encloses() {
+    for (pattern, expected) in
+        [("out/", "out/.cache/a"), ("node_modules/*.js", "node_modules/b.js")]
+    {
+        let world = World::new(
+            &format!("outputs = ['{pattern}']"),
+            "mkdir -p out/.cache node_modules; touch out/.cache/a node_modules/b.js",
+        );
+        world.run("run").exited(0);
+        assert_eq!(world.results(), [expected]);
+    }
+}

@@ -46,6 +46,18 @@ fn ctrl_c_or_a_closed_terminal_leaves_the_job_to_the_follower() {
 }
 
 #[test]
+fn under_nohup_a_closed_terminal_changes_nothing() {
+    let world = world();
+    let client =
+        Client::spawn(world.program("nohup").args([BINARY, "run", "--out"]).arg(&world.out));
+    client.wait_for("waiting");
+    client.signal(Signal::HUP);
+    world.release_job();
+    client.finish().exited(0);
+    ends_well(&world);
+}
+
+#[test]
 fn a_follower_can_be_started_after_the_program_was_upgraded() {
     let world = world();
     let program = world.root.path().join("overbrainer");

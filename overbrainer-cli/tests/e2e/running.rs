@@ -112,7 +112,7 @@ fn what_a_job_leaves_running_is_ended_before_its_outputs_are_listed() {
         "",
         "setsid sh -c 'while :; do echo more >> grows; sleep 0.01; done' & sleep 0.2",
     );
-    world.run("run --keep-pod").exited(0);
+    world.run("run --keep-pod").exited(0).said("left processes running");
     assert_eq!(
         world.on_pod("sleep 0.2; cat /workspace/overbrainer/*/project/grows"),
         world.result("grows")
@@ -159,4 +159,25 @@ fn a_job_that_idles_is_wound_down_with_no_client() {
     world.wait_for_pod(overbrainer_testkit::emulator::PodStatus::Stopped);
     world.run("attach job").exited(124).said("`idle_timeout`");
     assert_eq!(world.result("note"), "busy\n");
+}
+
+#[test]
+fn a_job_starts_with_no_signal_ignored() {
+    let world = World::new("", "grep SigIgn /proc/self/status");
+    for flags in ["", "--image emulator/busybox", "--provider local"] {
+        assert!(world.run(&format!("run {flags}")).exited(0).stdout.ends_with("000\n"), "{flags}");
+    }
+}
+
+#[test]
+fn a_pod_whose_shared_memory_is_full_can_still_be_attached_to() {
+    let world = World::new(
+        "",
+        &format!("cat /dev/zero > /dev/shm/hog || true; {GATE}; echo done > result"),
+    );
+    world.start("run").kill();
+    let client = world.start("attach job");
+    world.release_job();
+    client.finish().exited(0).said("No space left");
+    assert_eq!(world.result("result"), "done\n");
 }

@@ -23,7 +23,7 @@ use crate::event::DeleteReason;
 use crate::outcome::Results;
 use crate::provider::{Endpoint, Site};
 use crate::store::Record;
-use crate::transfer::{Downloads, LANES, Upload};
+use crate::transfer::{Digest, Downloads, LANES, Upload};
 use crate::transport::Transport;
 use crate::workload::{Fault, Greeting, Session, Target, Workload};
 
@@ -58,25 +58,30 @@ impl Dialer {
     }
 }
 
+/// Each version of the agent has a file of its own, so it is written once: by a later contact, the
+/// job may have filled that disk.
 fn agent_path(site: &Site) -> String {
-    format!("{}/agent.sh", site.scratch)
+    format!(
+        "{}/agent-{:.12}.sh",
+        site.scratch,
+        Digest::of(scripts::agent(site).as_bytes()).to_string()
+    )
 }
 
 /// Installs the agent, once the boot script has made room for it, and has it describe the pod.
 pub(crate) async fn greet(link: &Link, target: &Target) -> Result<Hello, Fault> {
-    const INSTALL: &str = r#"[ -e "${0%/*}/environment" ] || { echo it is still booting >&2; exit 1; }; cat >"$0.$$" && [ "$(($(wc -c <"$0.$$")))" = "$1" ] && mv -f "$0.$$" "$0" && shift && exec sh "$0" hello "$@""#;
-    let (agent, prove) = (scripts::agent(&target.site), target.prove);
+    const INSTALL: &str = r#"[ -e "${0%/*}/environment" ] || { echo it is still booting >&2; exit 1; }; [ -e "$0" ] || { printf %s "$1" >"$0.$$" && mv -f "$0.$$" "$0"; } && shift && exec sh "$0" hello "$@""#;
+    let prove = target.prove;
     // Connected first, so that the age is fresh when it arrives.
     let asked = tokio::time::Instant::now();
     link.connect().await?;
-    let age = (target.age + asked.elapsed()).as_millis();
-    let (path, size) = (quote(&agent_path(&target.site)), agent.len());
-    let command = format!(
-        "sh -c {} {path} {size} {age} {}",
-        quote(INSTALL),
-        if prove { "prove" } else { "" }
-    );
-    match link.run(&command, agent.as_bytes(), read_text).await.map_err(Fault::from) {
+    let age = (target.age + asked.elapsed()).as_millis().to_string();
+    // As a word, since input would wait a round trip for the command to start.
+    let (path, agent) = (agent_path(&target.site), scripts::agent(&target.site));
+    let command = ["sh", "-c", INSTALL, &path, &agent, &age, if prove { "prove" } else { "" }]
+        .map(quote)
+        .join(" ");
+    match link.run(&command, tokio::io::empty(), read_text).await.map_err(Fault::from) {
         Ok(answer) => Hello::parse(&answer, prove),
         Err(Fault::Failed(cause)) if prove => {
             Err(Fault::Unfit(DeleteReason::BootstrapFailed, cause))

@@ -48,6 +48,8 @@ pub(crate) struct Downloads {
     whole: Option<BTreeMap<RelPath, Entry>>,
     speed: u64,
     low_on_disk: bool,
+    lists_clutter: bool,
+    listing_time: Duration,
 }
 
 /// A listing, reduced to the outputs.
@@ -82,6 +84,8 @@ impl Downloads {
             whole: None,
             speed: ASSUMED_SPEED,
             low_on_disk: false,
+            lists_clutter: false,
+            listing_time: Duration::ZERO,
         }
     }
 
@@ -89,9 +93,22 @@ impl Downloads {
         self.whole.get_or_insert_with(|| self.staging.read_index())
     }
 
-    async fn list(&self, link: &Link, codec: Codec) -> Result<Outputs, Hitch> {
+    /// Installed packages can be most of a folder's entries, so they are walked only if need be.
+    async fn list(&mut self, link: &Link, codec: Codec) -> Result<Outputs, Hitch> {
+        loop {
+            let asked = Instant::now();
+            let outputs = self.list_once(link, codec).await?;
+            self.listing_time = asked.elapsed();
+            if self.lists_clutter || !outputs.selection.reaches_clutter {
+                return Ok(outputs);
+            }
+            self.lists_clutter = true;
+        }
+    }
+
+    async fn list_once(&self, link: &Link, codec: Codec) -> Result<Outputs, Hitch> {
         let mut words = vec!["list", codec.name()];
-        words.extend(CLUTTER.iter().filter(|_| self.outputs.is_empty()));
+        words.extend(CLUTTER.iter().filter(|_| !self.lists_clutter));
         let outputs = self.outputs.clone();
         let read = move |reply: &mut dyn BufRead| {
             let mut reply = BufReader::new(codec.decode(reply)?);
@@ -156,13 +173,15 @@ impl Downloads {
     }
 
     /// If the job were wound down now: what is not mirrored, one more of its largest file, and
-    /// the pod's hashing of it all.
+    /// the pod's listing and hashing of it all.
     fn time_to_collect(&mut self, outputs: &Outputs) -> Duration {
         let (speed, whole) = (self.speed, self.whole());
         let pending = total(outputs.files().filter(|entry| whole.get(&entry.path) != Some(entry)));
         let bytes = pending.max(outputs.files().map(|entry| entry.size).max().unwrap_or(0));
-        Duration::from_secs(bytes / speed + total(outputs.files()) / HASH_SPEED)
-            .min(crate::units::LONGEST)
+        Duration::from_secs(
+            bytes / speed + total(outputs.files()) / HASH_SPEED + self.listing_time.as_secs(),
+        )
+        .min(crate::units::LONGEST)
     }
 
     /// Returns whether anything was fetched.
@@ -270,7 +289,7 @@ impl Downloads {
         link.quiesce().await;
         let outputs = self.list(link, codec).await?;
         if !outputs.complete {
-            return Err(Fault::Failed("some of the job's folder cannot be read".into()));
+            return Err(Fault::Failed("the job's folder, or some of it, cannot be read".into()));
         }
         let bytes = total(outputs.files());
         let files = self.make_room(&outputs).await?;
@@ -279,7 +298,7 @@ impl Downloads {
             .fetch(&files)
             .await?;
         drop(files);
-        let Selection { entries, warnings } = outputs.selection;
+        let Selection { entries, warnings, .. } = outputs.selection;
         let results = self.publish(entries, true).await?;
         warnings.into_iter().for_each(|warning| self.reporter.notice(warning));
         Ok(results)

@@ -20,6 +20,7 @@ mod upload;
 pub(crate) use codec::Codec;
 pub(crate) use download::Downloads;
 pub(crate) use lanes::LANES;
+pub(crate) use piece::Digest;
 pub use scan::ProjectError;
 pub(crate) use scan::RESULTS_FOLDER;
 pub(crate) use upload::{Destination, Upload};

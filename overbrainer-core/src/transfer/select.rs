@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::fmt::Display;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Component, Path};
+use std::path::{Component, Path, PathBuf};
 
 use super::listing::{Entry, Kind, Listing};
 use super::path::{RelPath, base_name};
@@ -30,17 +30,27 @@ pub struct Selection {
     /// The outputs and the folders that they lie in, sorted by path.
     pub entries: Vec<Entry>,
     pub warnings: Vec<String>,
+    /// Whether outputs may lie within [`CLUTTER`], so that a listing has to look into it.
+    pub reaches_clutter: bool,
 }
 
-/// Whether a link's target is outside the folder that its path is relative to.
-pub fn leads_out(link: &RelPath, target: &Path) -> bool {
-    let step = |depth: usize, part| match part {
-        Component::Normal(_) => Some(depth + 1),
-        Component::CurDir => Some(depth),
-        Component::ParentDir => depth.checked_sub(1),
+/// Where a link leads, from the folder that its path is relative to; `None` if out of that.
+pub fn destination(link: &RelPath, target: &Path) -> Option<PathBuf> {
+    let step = |mut path: PathBuf, part| match part {
+        Component::Normal(name) => Some(path.join(name)),
+        Component::CurDir => Some(path),
+        Component::ParentDir => path.pop().then_some(path),
         Component::RootDir | Component::Prefix(_) => None,
     };
-    target.components().try_fold(link.parents().count(), step).is_none()
+    target.components().try_fold(link.as_path().parent()?.into(), step)
+}
+
+impl Entry {
+    /// For a link, its [`destination`].
+    fn destination(&self) -> Option<Option<PathBuf>> {
+        let Kind::Link(target) = &self.kind else { return None };
+        Some(destination(&self.path, Path::new(OsStr::from_bytes(target))))
+    }
 }
 
 /// The first few, and how many more there are.
@@ -51,6 +61,10 @@ pub fn some_of(names: impl IntoIterator<Item = impl Display>) -> Option<String> 
         0 => (!first.is_empty()).then(|| first.join(", ")),
         more => Some(format!("{} and {more} more", first.join(", "))),
     }
+}
+
+fn has_clutter(path: &Path) -> bool {
+    path.iter().any(|name| CLUTTER.iter().any(|clutter| name == *clutter))
 }
 
 struct Tree<'a> {
@@ -92,9 +106,25 @@ impl<'a> Tree<'a> {
         !self.inhabited.contains(entry.path.bytes()) || entry.kind != Kind::Folder
     }
 
-    fn is_new_work(&self, entry: &Entry) -> bool {
+    fn is_new(&self, entry: &Entry) -> bool {
         self.listing.run_began.is_some_and(|began| entry.changed > began)
+    }
+
+    fn is_new_work(&self, entry: &Entry) -> bool {
+        self.is_new(entry)
             && !Self::steps(entry).any(|(path, is_dir)| is_dir && self.is_clutter(path))
+    }
+
+    /// The positions of what is at and below `path`, or of the link that the way there leads through.
+    fn reached_by(&self, path: &Path) -> impl Iterator<Item = usize> {
+        let (listing, entries) = (self.listing, &self.listing.entries);
+        let nearest =
+            path.ancestors().find_map(|path| listing.position(path.as_os_str().as_bytes()));
+        let [from, to] = [b"/", b"0"].map(|next| {
+            let bound = [path.as_os_str().as_bytes(), next].concat();
+            entries.partition_point(|entry| entry.path.bytes() < bound.as_slice())
+        });
+        nearest.into_iter().chain(from..to)
     }
 
     /// The innermost verdict counts. `*.json` does not reach into clutter, but a pattern that
@@ -125,21 +155,39 @@ pub fn select(listing: &Listing, outputs: &[String]) -> Selection {
     let barren = some_of(selecting().filter(matches_nothing).map(|line| format!("`{line}`")));
     let by_default = barren.is_some() || selecting().next().is_none();
 
-    let mut chosen = vec![false; listing.entries.len()];
-    let mut left_out = Vec::new();
+    let (mut wanted, mut left_out) = (Vec::new(), Vec::new());
+    let mut reaches_clutter = CLUTTER.iter().any(|name| patterns.names(name.as_bytes()));
     for (at, entry) in listing.entries.iter().enumerate().filter(|(_, entry)| tree.is_leaf(entry)) {
         let verdict = if patterns.is_empty() { None } else { tree.verdict(&patterns, entry) };
         if verdict.unwrap_or_else(|| by_default && tree.is_new_work(entry)) {
-            chosen[at] = true;
-            for folder in entry.path.parents().rev().filter_map(|folder| listing.position(folder)) {
-                if std::mem::replace(&mut chosen[folder], true) {
-                    break;
-                }
-            }
+            wanted.push(at);
         } else if verdict.is_none() && entry.kind != Kind::Folder && tree.is_new_work(entry) {
-            left_out.push(&entry.path);
+            left_out.push(at);
         }
     }
+    let (mut chosen, mut followed) = (vec![false; listing.entries.len()], HashSet::new());
+    while let Some(at) = wanted.pop() {
+        let entry = &listing.entries[at];
+        let folders = entry.path.parents().rev().filter_map(|folder| listing.position(folder));
+        for at in [at].into_iter().chain(folders) {
+            if std::mem::replace(&mut chosen[at], true) {
+                break;
+            }
+        }
+        reaches_clutter |= entry.kind == Kind::Folder && has_clutter(entry.path.as_path());
+        // A link is worth nothing without what the job wrote behind it, wherever that is.
+        if let Some(path) =
+            entry.destination().flatten().filter(|path| followed.insert(path.clone()))
+        {
+            reaches_clutter |= has_clutter(&path);
+            let is_due = |at: &usize| {
+                tree.is_leaf(&listing.entries[*at]) && tree.is_new(&listing.entries[*at])
+            };
+            wanted.extend(tree.reached_by(&path).filter(|at| !chosen[*at]).filter(is_due));
+        }
+    }
+    let left_out =
+        some_of(left_out.into_iter().filter(|at| !chosen[*at]).map(|at| &listing.entries[at].path));
     let entries: Vec<Entry> = listing
         .entries
         .iter()
@@ -148,18 +196,17 @@ pub fn select(listing: &Listing, outputs: &[String]) -> Selection {
         .map(|(entry, _)| entry.clone())
         .collect();
 
-    let outward = entries.iter().filter(|entry| {
-        matches!(&entry.kind, Kind::Link(target) if leads_out(&entry.path, Path::new(OsStr::from_bytes(target))))
-    });
+    let outward = entries.iter().filter(|entry| entry.destination() == Some(None));
     let warnings = [
         barren.map(|names| {
             format!("in `outputs`, nothing matches {names}, so all that the job wrote is collected")
         }),
-        some_of(left_out)
-            .map(|names| format!("the job also wrote {names}, which `outputs` leaves out")),
+        left_out.map(|names| format!("the job also wrote {names}, which `outputs` leaves out")),
         some_of(outward.map(|link| &link.path)).map(|names| {
             format!("links that lead out of the job's folder come without their targets: {names}")
         }),
+        (entries.is_empty() && listing.run_began.is_some())
+            .then(|| "the job wrote no outputs; only what is in the folder that it starts in is collected".into()),
         (listing.unsafe_names > 0).then(|| {
             format!(
                 "the pod named {} paths outside the job's folder, which are ignored",
@@ -167,7 +214,7 @@ pub fn select(listing: &Listing, outputs: &[String]) -> Selection {
             )
         }),
     ];
-    Selection { warnings: warnings.into_iter().flatten().collect(), entries }
+    Selection { warnings: warnings.into_iter().flatten().collect(), entries, reaches_clutter }
 }
 
 #[cfg(test)]

@@ -93,7 +93,7 @@ ob_read "$records/orders" || line=$OB_ORDERS
 ob_write "$OB_SCRATCH/orders" "$line"
 ob_write "$OB_SCRATCH/boot" "$now"
 ob_write "$OB_SCRATCH/path" "$PATH"
-if [ -d "$records/started" ]; then true >"$OB_SCRATCH/started"; fi
+ob_note_start
 
 # Sessions of the transport lack the image's environment, so it is saved for the job. This file
 # comes last, as it tells the client that the rest is there.

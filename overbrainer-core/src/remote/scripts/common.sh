@@ -4,7 +4,7 @@
 # $OB_FOLDER lasts as long as the job's results do:
 #   project/             the job's working folder
 #   records/started/     exists from the moment that the job may have started
-#   records/stamp        touched just before `run`; newer files are outputs
+#   records/stamp        when `run` began, on the disk's clock, or "-" if it has not
 #   records/exit         "CODE CAUSE"
 #   records/std*.log     the job's output
 #   records/orders       orders that replace those of the create call
@@ -68,6 +68,11 @@ ob_schedule() {
   fi
 }
 
+# Tells the watchdog that there are results to guard, if a job was ever started here.
+ob_note_start() {
+  [ ! -d "$records/started" ] || true >"$OB_SCRATCH/started"
+}
+
 # Sets `stop` to why the job was asked to stop; fails if it was not.
 ob_stopping() {
   for stop in "$OB_SCRATCH"/stop.*; do
@@ -95,6 +100,15 @@ ob_signal_groups() {
     [ -e "$group" ] && kill -s "$1" -- "-${group##*.}" 2>/dev/null && reached=0
   done
   return $reached
+}
+
+# ob_process PID: sets `name`, `parent` and `group`; fails if it is gone.
+ob_process() {
+  { read -r line <"/proc/$1/stat"; } 2>/dev/null || return
+  name=${line#*\(} name=${name%\)*}
+  # shellcheck disable=SC2086
+  set -- ${line##*) }
+  parent=$2 group=$3
 }
 
 ob_kill_job() {

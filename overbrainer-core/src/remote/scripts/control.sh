@@ -6,6 +6,7 @@ verb_hello() {
   ob_now
   [ -e "$OB_SCRATCH/origin.client" ] || ob_write "$OB_SCRATCH/origin.client" $((now - $1))
   verb_beat
+  [ -e "$OB_SCRATCH/alive" ] || ob_note_start
   [ -e "$OB_SCRATCH/tools" ] || find_tools >"$OB_SCRATCH/tools.$$" || exit
   [ -e "$OB_SCRATCH/tools" ] || mv "$OB_SCRATCH/tools.$$" "$OB_SCRATCH/tools"
   # shellcheck disable=SC1091
@@ -55,7 +56,8 @@ verb_start() {
 # Waits for the job's end, and prints "CODE CAUSE STDOUT_BYTES STDERR_BYTES".
 verb_wait() {
   # A job that has not started by now never may, as it is about to be reported lost.
-  if mkdir "$records/started" 2>/dev/null; then true >"$OB_SCRATCH/started"; fi
+  if mkdir "$records/started" 2>/dev/null; then echo - >"$records/stamp"; fi
+  ob_note_start
   if [ -p "$OB_SCRATCH/alive" ]; then
     # Opened for writing too at first, or the open would wait for a runner that is gone.
     exec 3<>"$OB_SCRATCH/alive"

@@ -135,17 +135,15 @@ verb_list() {
   {
     touch "$OB_SCRATCH/clock"
     echo "N $(ob_changed_at "$OB_SCRATCH/clock")"
-    if [ -e "$records/stamp" ]; then echo "R $(ob_changed_at "$records/stamp")"; fi
-    status=0
-    if [ -e "$project" ]; then
-      # Busybox never runs an `-exec +` that stands in parentheses.
-      # shellcheck disable=SC2016
-      cd "$project" && open_up && find . -mindepth 1 -exec stat "$stat_flag" "$stat_entry" {} + \
-        -type l -exec sh -c 'for f; do printf "L %s//" "$f"; readlink -n "$f"; printf "\0"; done' sh {} + \
-        -o -type d \( -name '' "$@" \) -prune
-      status=$?
-    fi
-    echo "E $status"
+    # If it is not known when `run` began, anything may be its work.
+    ob_read "$records/stamp" || line=0
+    [ "$line" = - ] || echo "R $line"
+    # Busybox never runs an `-exec +` that stands in parentheses.
+    # shellcheck disable=SC2016
+    cd "$project" && open_up && find . -mindepth 1 -exec stat "$stat_flag" "$stat_entry" {} + \
+      -type l -exec sh -c 'for f; do printf "L %s//" "$f"; readlink -n "$f"; printf "\0"; done' sh {} + \
+      -o -type d \( -name '' "$@" \) -prune
+    echo "E $?"
   } | encode "$coding"
 }
 

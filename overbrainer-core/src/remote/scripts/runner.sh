@@ -8,6 +8,13 @@
 # Replaces this process by a command of the job, in a process group of its own.
 ob_exec() {
   set -- /bin/sh -c 'exec "$@"' overbrainer "$@"
+  # A shell starts what runs in the background with SIGINT ignored, and cannot undo that itself.
+  if env --default-signal=INT true 2>/dev/null; then
+    set -- "$(command -v env)" --default-signal=HUP,INT,QUIT "$@"
+  elif perl=$(command -v perl); then
+    # shellcheck disable=SC2016
+    set -- "$perl" -e '$SIG{$_} = "DEFAULT" for qw(HUP INT QUIT); exec @ARGV' "$@"
+  fi
   [ -z "$setsid" ] || set -- "$setsid" "$@"
   ob_environment
   exec "$@"
@@ -91,13 +98,11 @@ await_job() {
   done
 }
 
-# Sends SIGTERM to the processes that a signal to the job's groups does not reach.
+# Sends SIGTERM to the processes that left the job's groups, or that the watchdog spared.
 term_escaped() {
   for pid in $(ob_job_pids); do
-    ob_read "/proc/$pid/stat" || continue
-    # shellcheck disable=SC2086
-    set -- ${line##*) }
-    [ -e "$OB_SCRATCH/group.$3" ] || kill -s TERM "$pid" 2>/dev/null
+    ob_process "$pid" || continue
+    if [ ! -e "$OB_SCRATCH/group.$group" ] || [ -e "$OB_SCRATCH/spared.$pid" ]; then kill -s TERM "$pid" 2>/dev/null; fi
   done
 }
 
@@ -108,6 +113,7 @@ end_processes() {
     term_escaped
     await_job 20000
   elif ! await_job 20; then
+    echo "overbrainer: the job left processes running, which are now ended; it can \`wait\` for them" >&8
     ob_signal_groups TERM
     term_escaped
     await_job 100
@@ -122,8 +128,9 @@ end_processes() {
 
 # File times move in ticks. Whatever `run` writes must come in a later tick than the stamp.
 stamp() {
-  touch "$records/stamp"
-  stamped=$(ob_changed_at "$records/stamp")
+  touch "$records/clock"
+  stamped=$(ob_changed_at "$records/clock")
+  echo "$stamped" >"$records/stamp"
   while touch "$records/clock" && [ "$(ob_changed_at "$records/clock")" = "$stamped" ]; do sleep 0.002; done
 }
 
@@ -139,7 +146,7 @@ run_job() {
   kills=$(oom_kills)
   # Given up at the end, so that a full disk has room for the record.
   dd if=/dev/zero of="$records/ballast" bs=65536 count=8 2>/dev/null
-  true >"$records/stamp"
+  echo - >"$records/stamp"
   mkfifo "$OB_SCRATCH/stdout.log.pipe" "$OB_SCRATCH/stderr.log.pipe"
   pump stdout.log 9>&- &
   pumps=$!
@@ -155,7 +162,6 @@ run_job() {
     run_step run
   else
     cause=setup_failed
-    rm -f "$records/stamp"
   fi
   ob_stopping
   ended_by=$stop

@@ -14,6 +14,14 @@ due() {
   [ -n "$1" ] && [ "$age" -ge "$1" ]
 }
 
+# briefly TENTHS COMMAND...: waits only so long for what a hung disk or process could block.
+briefly() {
+  tenths=$1
+  shift
+  "$@" &
+  while kill -0 $! 2>/dev/null && [ $((tenths -= 1)) -ge 0 ]; do sleep 0.1; done
+}
+
 delete_pod() {
   [ "$now" -ge "$delete_after" ] || return 0
   echo "overbrainer: deleting this pod: $1"
@@ -29,12 +37,12 @@ park_pod() {
   # A stop that was accepted takes a while, and nothing may overtake it.
   [ -z "$accepted" ] || [ "$now" -ge $((accepted + 120000)) ] || return 0
   echo "overbrainer: parking this pod: $1"
-  ob_write "$records/parked" "$age"
+  briefly 2 ob_write "$records/parked" "$age"
   if [ -z "$accepted" ] && pod_park; then
     accepted=$now
     return
   fi
-  [ -n "$was_parked" ] || rm -f "$records/parked"
+  [ -n "$was_parked" ] || briefly 0 rm -f "$records/parked"
   if [ -n "$2" ]; then delete_pod "it cannot be parked"; else accepted=; fi
   ob_now
   park_after=$((now + 3000))
@@ -48,17 +56,53 @@ end_pod() {
   esac
 }
 
+# Deletes a pod without a job, having looked once more: its disk may have failed to answer at boot.
+give_up() {
+  briefly 3 ob_note_start
+  [ ! -e "$OB_SCRATCH/started" ] || return 0
+  # A network volume would keep half an upload. One that a twin pod is receiving must stay.
+  [ -z "$heard" ] || briefly "$2" rm -rf "$OB_FOLDER"
+  delete_pod "$1"
+}
+
 watch_before_job() {
   if due "$term_at"; then
-    delete_pod "no time is left for the job"
+    give_up "no time is left for the job" 3
   elif [ $((now - ${heard:-$((now - age))})) -ge "$OB_BOOT_TIMEOUT" ]; then
-    # A network volume would keep half an upload. One that a twin pod is receiving must stay.
-    [ -z "$heard" ] || rm -rf "$OB_FOLDER"
-    delete_pod "the client is silent"
+    give_up "the client is silent" 20
   elif [ -e "$OB_SCRATCH/failed" ] && [ $((now - ${failed:=$now})) -ge 60000 ]; then
     # Not at once: the cause is on the console, which goes with the pod.
-    delete_pod "its boot failed"
+    give_up "its boot failed" 0
   fi
+}
+
+# Sends SIGTERM to the job, but not to the helpers that it needs in order to checkpoint: the filters
+# behind it in a pipeline, which end with their input, and forks such as data loaders.
+term_job() {
+  [ -r /proc/self/stat ] || { ob_signal_groups TERM; return; }
+  pids=
+  for process in /proc/[0-9]*; do
+    if ! ob_process "${process#/proc/}" || [ ! -e "$OB_SCRATCH/group.$group" ]; then continue; fi
+    case $name in
+      tee | cat | grep | sed | *awk | ts | tr | cut | tail | gzip) [ ! -p "$process/fd/0" ] || continue ;;
+      *sh) ;;
+      *)
+        if [ "$(tr '\0' ' ' <"$process/cmdline")" = "$(tr '\0' ' ' <"/proc/$parent/cmdline")" ]; then
+          true >"$OB_SCRATCH/spared.${process#/proc/}"
+          continue
+        fi
+        ;;
+    esac
+    pids="$pids ${process#/proc/}"
+  done 2>/dev/null
+  # shellcheck disable=SC2086
+  kill -s TERM $pids 2>/dev/null
+}
+
+# Never waited for: reading a process's memory blocks while it hangs in a driver.
+kill_job() {
+  ob_signal_groups KILL
+  kill -0 "$killer" 2>/dev/null || { ob_kill_job & killer=$!; }
 }
 
 watch_job() {
@@ -67,11 +111,11 @@ watch_job() {
   ob_stopping || return 0
   if [ -z "$termed" ]; then
     termed=$now
-    ob_signal_groups TERM
+    term_job &
   elif due "$kill_at"; then
-    ob_kill_job
+    kill_job
   elif [ "$stop" != "$limit" ] && [ $((now - termed)) -ge "$OB_CHECKPOINT" ]; then
-    ob_kill_job
+    kill_job
   fi
 }
 
@@ -105,7 +149,7 @@ watch_results() {
 
 ob_now
 booted=$now delete_after=0 park_after=0 orders=$OB_ORDERS
-origin='' billed='' heard='' ended='' termed='' tried='' accepted='' failed='' runner=''
+origin='' billed='' heard='' ended='' termed='' tried='' accepted='' failed='' runner='' killer=''
 had_job='' was_parked=''
 if [ -e "$OB_SCRATCH/started" ]; then had_job=1; fi
 if [ -e "$records/parked" ]; then was_parked=1; fi

@@ -67,7 +67,7 @@ impl Upload {
         let leaves = |link: &&super::path::RelPath| {
             root.join(link.as_path())
                 .read_link()
-                .is_ok_and(|target| super::select::leads_out(link, &target))
+                .is_ok_and(|target| super::select::destination(link, &target).is_none())
         };
         let outward_links = links.filter(leaves).map(|link| link.as_path().into()).collect();
         let (large, small): (Vec<_>, Vec<_>) =

@@ -122,7 +122,7 @@ fn make_dev() -> Result<()> {
         MountFlags::NOSUID,
         c"newinstance,ptmxmode=0666,mode=0620,gid=5",
     )?;
-    mount_new("tmpfs", "/dev/shm", MountFlags::NOSUID | MountFlags::NODEV, c"mode=1777")
+    mount_new("tmpfs", "/dev/shm", MountFlags::NOSUID | MountFlags::NODEV, c"mode=1777,size=64m")
 }
 
 fn mount_new(kind: &str, at: impl AsRef<Path>, flags: MountFlags, options: &CStr) -> Result<()> {
