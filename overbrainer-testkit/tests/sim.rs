@@ -8,7 +8,7 @@ use overbrainer_testkit::sim::{Cloud, CrashPoint, Return, Scenario, run_seeds};
 
 fn crash_everywhere(returns: [(u64, Return); 2]) {
     for scenario in Scenario::fixed() {
-        let uncrashed = scenario.run().unwrap();
+        let uncrashed = scenario.run().unwrap_or_else(|failure| panic!("{failure}"));
         assert!(uncrashed.collected && uncrashed.crash_points > 20, "{scenario:?}: {uncrashed:?}");
         for number in 1..=uncrashed.crash_points {
             for (seconds, then) in returns {

@@ -144,10 +144,12 @@ impl Lifecycle {
 
     fn close_doubts(&mut self, now: Timestamp) {
         let closed = self.doubts.open.extract_if(.., |doubt| elapsed(doubt.since, now) >= SETTLED);
-        // A pod that would have ended itself by now may have billed without ever being listed.
-        let unprovable = closed.filter(|doubt| elapsed(doubt.intent.at, now) >= doubt.unseen_life);
-        self.doubts.written_off =
-            self.doubts.written_off + unprovable.map(|doubt| doubt.worst_cost()).sum();
+        // No listing proves that there never was a pod: it may have billed until a moment ago, and
+        // then have been ended by its watchdog or in the console.
+        let unprovable = closed.map(|Doubt { intent, unseen_life, .. }| {
+            intent.offer.total_price().cost(unseen_life.min(elapsed(intent.at, now)))
+        });
+        self.doubts.written_off = self.doubts.written_off + unprovable.sum();
     }
 
     /// Goes on without the awaited pod, once that is unlikely to appear and affordable if it does.
@@ -176,7 +178,8 @@ impl Lifecycle {
         };
         self.bury(now, &stray);
         // What the stray cost is no longer there for the run's own pod.
-        let left = self.terms.limits.less(Duration::ZERO, self.used.cost).cost;
+        let left =
+            self.terms.limits.less(Duration::ZERO, self.used.cost + self.doubts.reserve()).cost;
         let collection = self.collection();
         if let Some(pod) = self.pod_mut() {
             pod.intent.budget.cost = pod.intent.budget.cost.min(left);

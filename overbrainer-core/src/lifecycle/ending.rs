@@ -68,6 +68,11 @@ impl Lifecycle {
     /// Only here does a limit win over results that parking should have kept: the pod was just
     /// seen to run, and the provider has said no.
     pub(super) fn on_park_refused(&mut self, now: Timestamp, reason: String) {
+        // It may well be stopped already, so this refusal must not cost its results.
+        if std::mem::take(&mut self.drive.reparking) {
+            self.with_pod(|pod| pod.stopped(now));
+            return self.enter(now, Stage::Parked);
+        }
         let Some(pod) = self.pod() else { return };
         match (pod.is_due(now, |schedule| schedule.park), pod.due(|schedule| schedule.end)) {
             (Some(limit), Some((end, _))) if end <= now => self.delete(now, limit.into()),

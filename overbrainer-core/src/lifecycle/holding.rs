@@ -125,14 +125,24 @@ impl Lifecycle {
         pod.reconsider(collection);
         let (stage, price) = (pod.stage, pod.price);
         match (&info.state, stage) {
-            (PodState::Stopped, _) => pod.stopped(now),
-            (PodState::Failed(_), Stage::Parked | Stage::Resuming { .. }) => return,
+            (PodState::Stopped, _) => {
+                pod.stopped(now);
+                self.drive.reparking = false;
+            }
+            // A start that failed unobserved may have left it billing.
+            (PodState::Failed(_), Stage::Parked | Stage::Resuming { .. }) => {
+                self.on_resumed(now);
+                self.drive.reparking = true;
+                return self.enter(now, Stage::Parking { not_before: now });
+            }
             // Started by a driver that died before it could note that, or by the user.
             (_, Stage::Parked | Stage::Resuming { .. }) => self.on_resumed(now),
             _ => pod.seen_running(now),
         }
         match (&info.state, stage) {
-            (_, Stage::Deleting(_)) | (PodState::Stopped, Stage::Parked) => {}
+            (_, Stage::Deleting(_))
+            | (PodState::Stopped, Stage::Parked)
+            | (PodState::Failed(_), Stage::Parking { .. }) => {}
             (PodState::Stopped, Stage::Resuming { .. }) => self.enter(now, Stage::Parked),
             (PodState::Stopped, _) if launched => {
                 self.enter(now, Stage::Parked);
@@ -173,6 +183,10 @@ impl Lifecycle {
         let Some(offer) = self.pod().map(|pod| pod.intent.offer.clone()) else { return };
         if self.job.is_some() {
             self.obstacle = Some(Obstacle::CannotResume(detail));
+            // Even without a lasting disk, a pod that was stopped before has nothing more to lose.
+            if offer.retention == Retention::None && self.pod().is_some_and(Pod::was_ever_parked) {
+                return self.enter(now, Stage::Parking { not_before: now });
+            }
             return self.set_aside(now, reason);
         }
         if matches!(reason, DeleteReason::NotReady | DeleteReason::Requested) {
@@ -255,9 +269,10 @@ impl Lifecycle {
         let Some(pod) = self.pod() else { return };
         // A pod that was started only to be collected from goes back to how it was.
         let revived = pod.was_ever_parked() || self.home() != Some(&pod.intent.name);
+        let can_rest = pod.intent.offer.retention != Retention::None;
         if !self.terms.keep_pod {
             self.delete(now, reason);
-        } else if revived || (limit.is_some() && self.can_park(pod)) {
+        } else if (revived && can_rest) || (limit.is_some() && self.can_park(pod)) {
             self.set_aside(now, reason);
         } else {
             let pod_id = pod.id.clone();

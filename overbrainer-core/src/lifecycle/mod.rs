@@ -135,6 +135,8 @@ struct Drive {
     cannot_list: bool,
     /// Whether a failed attempt to tighten the watchdog's orders is being left alone.
     arming_failed: bool,
+    /// Whether a pod that was parked, and now shows as failed, is being stopped to make sure.
+    reparking: bool,
     /// The strays whose deletion this driver has given up on.
     stuck_strays: Vec<PodId>,
 }

@@ -234,6 +234,34 @@ fn a_follower_that_may_not_list_does_not_stay_to_try_for_ever() {
 }
 
 #[test]
+fn a_pod_that_may_have_come_and_gone_unseen_is_taken_off_the_budget() {
+    let mut rig = Rig::new(PARKS, cap);
+    rig.now += Duration::from_mins(6);
+    rig.step(Input::Begin(Mode::Background, Vec::new())).step(Input::Listed(Ok(Vec::new())));
+    let Phase::Creating(next) = &rig.state.phase else { panic!("{:?}", rig.state.phase) };
+    assert_eq!(next.budget.cost, Some(Usd::from_cents(380)));
+}
+
+#[test]
+fn a_kept_pod_that_was_restarted_and_cannot_be_parked_is_collected_from_once() {
+    let mut rig = Rig::new(Retention::None, |spec| spec.keep_pod = true);
+    rig.run().see(PodState::Stopped).tell(News::Resumed).tell(News::Booted(Greeting::default()));
+    assert_eq!(rig.collect().last(), &PodStatus::Kept { pod_id: "pod".into() });
+    assert_eq!(rig.tasks(), []);
+}
+
+#[test]
+fn a_parked_pod_that_shows_as_failed_is_stopped_again_and_never_deleted() {
+    let mut rig = Rig::new(PARKS, |_| {});
+    rig.run().see(PodState::Stopped);
+    rig.now += Duration::from_hours(48);
+    rig.step(Input::Begin(Mode::Collect, Vec::new())).see(PodState::Failed("no host".into()));
+    assert_eq!(rig.tasks(), [Task::Park { not_before: rig.now }]);
+    rig.tell(News::ParkRefused("it is stopped".into()));
+    assert_eq!(rig.tasks(), [Task::Resume { not_before: rig.now }]);
+}
+
+#[test]
 fn no_pod_follows_one_that_outlived_the_cost_cap_unobserved() {
     let mut rig = Rig::new(PARKS, cap);
     rig.create().wake();

@@ -280,8 +280,9 @@ impl World {
         let opted_out = audit.spec.unattended == Unattended::Delete && !audit.spec.keep_pod;
         let just_refused =
             audit.files[at].stop_refused.is_some_and(|at| self.now <= at + CLIENT_DELAY);
-        let unparkable = folder.path.is_none() && (!pod.can_park() || just_refused || opted_out);
-        let limit_wins = unparkable && pod.bills() && self.is_near_limit(at, run);
+        let unparkable = pod.bills() && (!pod.can_park() || just_refused);
+        let limit_wins =
+            folder.path.is_none() && (unparkable || opted_out) && self.is_near_limit(at, run);
         let is_idle = pod.container().is_some_and(|container| container.runs_until.is_none());
         let lapsed = opted_out && by == Actor::Watchdog && is_idle && folder.path.is_none();
         let is_kept =

@@ -60,8 +60,11 @@ impl World {
     fn reveal(&mut self, at: usize) -> Option<PodInfo> {
         let (info, file) = (self.pods[at].info(self.now), &mut self.audit.files[at]);
         file.is_on_record |= info.is_some() && !self.store_full;
-        if info.is_some() { &mut file.revealed } else { &mut file.seen_gone }
-            .get_or_insert(self.now);
+        if info.is_some() {
+            file.revealed.get_or_insert(self.now);
+        } else if !self.store_full {
+            file.seen_gone.get_or_insert(self.now);
+        }
         info
     }
 
@@ -164,6 +167,9 @@ impl Provider for Cloud {
     }
 
     async fn create(&self, request: &PodRequest) -> Result<PodInfo, CreateError> {
+        if self.is_stranger() {
+            return Err(CreateError::Refused(ProviderError::NoCredit("no credit".into())));
+        }
         // From here until a clear answer, the client must take it that the call made a pod.
         let (run, reserve) = self.with(|world| {
             let run = world.audit.ledger_of(&request.marker, world.now);
@@ -172,9 +178,7 @@ impl Provider for Cloud {
             (run, reserve)
         });
         self.crash_point("before", "create");
-        if self.is_stranger() {
-            return Err(CreateError::Refused(ProviderError::NoCredit("no credit".into())));
-        }
+
         let (delay, outcome) = self.with(|world| world.take_order(request, self.collects()));
         self.crash_point("during", "create");
         sleep(Duration::from_millis(delay)).await;
