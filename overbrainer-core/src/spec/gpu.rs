@@ -111,12 +111,17 @@ fn split_count(text: &str) -> (&str, Option<&str>) {
     }
 }
 
-/// One end of a range of VRAM, where a bare number can only mean gigabytes.
+/// One end of a range of VRAM, in whole gigabytes, which is also all that a bare number can mean.
 fn bound(text: &str) -> Result<Option<Size>, ParseError> {
     // Vendors write GB for what is GiB, and catalogs follow them.
     match text.trim().replace("gib", "gb") {
         text if text.is_empty() => Ok(None),
-        text => text.parse().map(Size::from_gb).or_else(|_| text.parse()).map(Some),
+        text => {
+            let size: Size = text
+                .parse::<u32>()
+                .map_or_else(|_| text.parse(), |gb| Ok(Size::from_gb(gb.into())))?;
+            Ok(Some(Size::from_gb(size.gb().min(u32::MAX.into()))))
+        }
     }
 }
 
@@ -181,8 +186,9 @@ impl fmt::Display for GpuSpec {
 }
 
 impl From<GpuSpec> for String {
+    /// Always with the count, without which an odd name could be read as something else.
     fn from(spec: GpuSpec) -> Self {
-        spec.to_string()
+        if spec.count == 1 { format!("{spec}:1") } else { spec.to_string() }
     }
 }
 
@@ -225,6 +231,14 @@ mod tests {
             })
         };
         CATALOG.iter().filter(accepts).map(|(_, short, _)| *short).collect()
+    }
+
+    #[test]
+    fn even_an_odd_choice_is_stored_as_what_it_was_read_as() {
+        for text in ["$12x1GB.", "none-", "1.5GB..", "99999999999GB..:2", "none"] {
+            let spec: GpuSpec = text.parse().unwrap();
+            assert_eq!(String::from(spec.clone()).parse(), Ok(spec));
+        }
     }
 
     #[test]
