@@ -31,6 +31,9 @@ pub(crate) const PIPE: usize = 1 << 20;
 const LONGEST_ANSWER: u64 = 64 << 20;
 const LONGEST_ERROR: usize = 2000;
 
+/// The most input that goes within a command. An SSH request holds 32 kB.
+const LONGEST_INLINE: usize = 24_000;
+
 type Connected = Result<Box<dyn Connection>, TransportError>;
 pub(crate) type Reply = BufReader<DuplexStream>;
 
@@ -170,9 +173,21 @@ impl Link {
             .join(" ")
     }
 
+    /// A command and its input. A short text goes within the command, since a stream has to wait a
+    /// round trip for the command to start. So secrets must go through [`run`](Self::run) instead.
+    fn call<'a>(&self, words: &[&str], input: &'a [u8]) -> (String, &'a [u8]) {
+        let is_short = (1..=LONGEST_INLINE).contains(&input.len()) && !input.contains(&0);
+        let text = is_short.then(|| str::from_utf8(input).ok()).flatten().map(quote);
+        match text.filter(|text| text.len() <= LONGEST_INLINE) {
+            Some(text) => (format!("printf %s {text} | {}", self.command(words)), b""),
+            None => (self.command(words), input),
+        }
+    }
+
     /// Calls the agent for a short text.
     pub async fn ask(&self, words: &[&str], input: &[u8]) -> Result<String, Hitch> {
-        self.run(&self.command(words), input, read_text).await
+        let (command, input) = self.call(words, input);
+        self.run(&command, input, read_text).await
     }
 
     /// Calls the agent, and reads its answer on a thread that may block.
@@ -187,7 +202,8 @@ impl Link {
             let mut reply = SyncIoBridge::new(reply);
             blocking(move || (read(&mut reply), guard).0).await
         };
-        self.run(&self.command(words), input, reading).await
+        let (command, input) = self.call(words, input);
+        self.run(&command, input, reading).await
     }
 
     /// Runs a command that ends in the agent, with `read` taking the answer to its end.

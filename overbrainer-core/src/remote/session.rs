@@ -11,13 +11,13 @@ use tokio::sync::OnceCell;
 use tokio::time::{Instant, sleep};
 
 use super::answers::{Ending, Hello};
-use super::link::Link;
+use super::link::{Link, read_text};
 use super::log::Log;
-use super::{CONTROL_CONNECTIONS, Job, scripts};
+use super::{Job, scripts};
 use crate::event::LogStream;
 use crate::outcome::{JobEnd, Results};
 use crate::policy::Orders;
-use crate::transfer::Destination;
+use crate::transfer::{Destination, LANES};
 use crate::transport::TransportError;
 use crate::workload::{Fault, Session, Target};
 
@@ -95,9 +95,10 @@ impl ShellSession {
 
     async fn keep_connections(&self) -> Result<Infallible, Fault> {
         loop {
+            // The download takes over the control connections when the job ends.
+            self.link.warm(LANES + 1);
             sleep(REFRESH).await;
             self.link.refresh().await;
-            self.link.warm(CONTROL_CONNECTIONS);
         }
     }
 
@@ -142,7 +143,15 @@ impl Session for ShellSession {
             tag,
             secrets.as_ref().ok_or_else(missing)?,
         );
-        self.tell(&["start"], launch.expose_secret().as_bytes()).await
+        let launch = launch.expose_secret().as_bytes();
+        match record.spec.secrets.is_empty() {
+            true => self.tell(&["start"], launch).await,
+            false => Ok(self
+                .link
+                .run(&self.link.command(&["start"]), launch, read_text)
+                .await
+                .map(drop)?),
+        }
     }
 
     #[tracing::instrument(skip_all)]

@@ -154,8 +154,9 @@ impl Fetcher<'_> {
         parts: Vec<Part>,
         failed: &Mutex<Vec<Version>>,
     ) -> Result<(), Fault> {
-        let (small, large): (Vec<_>, Vec<_>) =
+        let (small, mut large): (Vec<_>, Vec<_>) =
             parts.into_iter().partition(|part| part.file.is_small());
+        lanes::taper(&mut large, |part| part.piece.len);
         let mut downloads = batches(small, 2 * LARGE);
         downloads.extend(large.into_iter().map(|part| Batch::from([part])));
         self.link.warm(downloads.len().min(LANES));

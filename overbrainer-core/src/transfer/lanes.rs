@@ -34,6 +34,12 @@ where
     }
 }
 
+/// Puts the smallest of the last parts at the very end, so that no lane is left alone with a large one.
+pub fn taper<P>(parts: &mut [P], size: impl Fn(&P) -> u64) {
+    let from = parts.len().saturating_sub(2 * LANES);
+    parts[from..].sort_by_key(|part| std::cmp::Reverse(size(part)));
+}
+
 /// One broken connection or flipped bit costs one part, and the other lanes go on.
 async fn insist<'a, P, F>(part: &'a P, work: &impl Fn(&'a P) -> F) -> Result<(), Fault>
 where

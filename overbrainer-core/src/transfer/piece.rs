@@ -49,10 +49,19 @@ pub struct Piece {
 impl Piece {
     /// Enough pieces to fill every lane several times, but none so small that its command costs
     /// more than its bytes, or so large that losing it hurts. An empty file has one.
+    ///
+    /// Their sizes vary. Equal ones would end together, and leave the link idle while every lane
+    /// waits for its checksum.
     pub fn split(size: u64) -> impl Iterator<Item = Self> {
-        let step = (size / 32).clamp(2 << 20, 32 << 20).next_power_of_two();
-        (0..size.div_ceil(step).max(1))
-            .map(move |n| Self { offset: n * step, len: step.min(size - n * step) })
+        let unit = (size / 256).clamp(2 * BLOCK, 16 * BLOCK).next_power_of_two();
+        let piece =
+            move |n: u64, offset| Self { offset, len: (unit * (4 + 3 * n % 8)).min(size - offset) };
+        let next = move |(n, last): &(u64, Self)| {
+            Some(last.offset + last.len)
+                .filter(|end| *end < size)
+                .map(|end| (n + 1, piece(n + 1, end)))
+        };
+        std::iter::successors(Some((0, piece(0, 0))), next).map(|(_, piece)| piece)
     }
 
     pub fn whole(size: u64) -> Self {

@@ -77,7 +77,7 @@ impl Upload {
         reporter: &Reporter,
     ) -> Result<(), Fault> {
         let meter = Meter::new(self.size().bytes(), Some((Transfer::Upload, reporter.bus.clone())));
-        let waiting: Vec<usize> = {
+        let mut waiting: Vec<usize> = {
             let mut sent = self.sent();
             if sent.to != to.identity {
                 *sent = Sent { to: to.identity.clone(), parts: HashSet::new() };
@@ -85,6 +85,7 @@ impl Upload {
             meter.add(sent.parts.iter().map(|n| self.parts[*n].bytes()).sum());
             (0..self.parts.len()).filter(|n| !sent.parts.contains(n)).collect()
         };
+        lanes::taper(&mut waiting, |n| self.parts[*n].bytes());
         to.link.warm(waiting.len().min(LANES));
         let cached =
             if to.has_cache { to.link.ask(&["cached"], b"").await? } else { String::new() };
