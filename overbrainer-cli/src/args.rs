@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
+use overbrainer_core::Usd;
 
 use crate::job::KeyFlags;
 
@@ -14,7 +15,7 @@ const EXIT_CODES: &str = "Exit code: the job's own; 124 if a limit ended it; 125
 #[command(
     name = "overbrainer",
     version,
-    after_help = "RUN is a run's id, a unique prefix of it, or its name."
+    after_help = "RUN is a run's or a sweep's id, a unique prefix of it, or its name."
 )]
 pub struct Cli {
     /// Print JSON on stdout: one object a line for events, one document for a listing
@@ -29,7 +30,10 @@ pub enum Command {
     /// Rent a pod, run a job on it, collect the results and delete the pod
     #[command(after_help = EXIT_CODES)]
     Run(RunArgs),
-    /// Follow a run to its end, starting its pod again if that was parked
+    /// Run many jobs on a few pods, under one budget
+    #[command(after_help = EXIT_CODES)]
+    Sweep(SweepArgs),
+    /// Follow a run or a sweep to its end, starting its pod again if that was parked
     #[command(after_help = EXIT_CODES)]
     Attach { run: String },
     /// Print a run's log
@@ -38,6 +42,9 @@ pub enum Command {
         /// Keep printing until the job ends
         #[arg(short, long)]
         follow: bool,
+        /// Which job of a sweep
+        #[arg(long, value_name = "NUMBER", conflicts_with = "follow")]
+        job: Option<usize>,
     },
     /// Stop a job, collect what it wrote and delete its pod
     Cancel { run: String },
@@ -67,6 +74,10 @@ pub enum Command {
     },
     /// List what can be rented, in the order that a run would try
     Offers(OffersArgs),
+    /// List the pods that a queue of jobs would need, and their price
+    Plan(crate::commands::plan::PlanArgs),
+    #[command(flatten)]
+    Fleet(crate::commands::fleet::FleetCommand),
     /// Write an overbrainer.toml for the current folder
     Init,
     /// Check the store, the API key and the job file
@@ -105,6 +116,33 @@ pub struct RunArgs {
     #[arg(short, long)]
     pub detach: bool,
     /// Where results land [default: overbrainer-results/<run-id>]
+    #[arg(long, value_name = "DIR")]
+    pub out: Option<PathBuf>,
+    /// Replaces `run`, and is passed word for word
+    #[arg(last = true)]
+    pub command: Vec<String>,
+    #[command(flatten)]
+    pub keys: KeyFlags<false>,
+}
+
+#[derive(Args)]
+pub struct SweepArgs {
+    /// The job files, each of which may have a [matrix] [default: overbrainer.toml]
+    #[arg(value_name = "FILE")]
+    pub files: Vec<PathBuf>,
+    /// The most pods at one time
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    pub max_pods: u32,
+    /// The most that the pods at one time may cost per hour
+    #[arg(long, value_name = "USD")]
+    pub max_fleet_price: Option<Usd>,
+    /// Show the jobs, the pods and the most that it can cost, and rent nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Return once the first job has started, and go on in the background
+    #[arg(short, long)]
+    pub detach: bool,
+    /// Where each job gets a results folder [default: overbrainer-results/<sweep-id>]
     #[arg(long, value_name = "DIR")]
     pub out: Option<PathBuf>,
     /// Replaces `run`, and is passed word for word

@@ -32,9 +32,7 @@ pub async fn spawn(engine: &Engine, run: &RunId) -> Result<(), Problem> {
             .hint(format_args!("`overbrainer attach {run}` collects the results"))
     })?;
     let taken_over = async {
-        while follower.try_wait().is_ok_and(|exit| exit.is_none())
-            && engine.status(run).is_ok_and(|status| !status.driven)
-        {
+        while follower.try_wait().is_ok_and(|exit| exit.is_none()) && !engine.is_driven(run) {
             sleep(Duration::from_millis(5)).await;
         }
     };
@@ -46,6 +44,10 @@ pub async fn spawn(engine: &Engine, run: &RunId) -> Result<(), Problem> {
 pub async fn follow(engine: &Engine, run: &str) -> Outcome {
     // A session of its own outlives the terminal.
     let _ = rustix::process::setsid();
-    engine.attach(&engine.find(run)?, Mode::Background)?.wait().await?;
+    let id = engine.find(run)?;
+    match engine.sweep_of(&id)? {
+        Some(sweep) => drop(engine.attach_sweep(&sweep, Mode::Background)?.wait().await?),
+        None => drop(engine.attach(&id, Mode::Background)?.wait().await?),
+    }
     Ok(0)
 }

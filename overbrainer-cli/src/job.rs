@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use clap::{Arg, ArgAction, ArgMatches};
-use overbrainer_core::{JobSpec, Key, KeyKind};
+use overbrainer_core::{Command, JobSpec, Key, KeyKind};
 
 use crate::problem::Problem;
 
@@ -33,15 +33,22 @@ impl<const HARDWARE_ONLY: bool> KeyFlags<HARDWARE_ONLY> {
         })
     }
 
-    /// The job of `file`, if there is one, with these flags applied.
-    pub fn job(&self, file: Option<&Path>) -> Result<JobSpec, Problem> {
+    /// The job of `file`, if there is one, with these flags and any `command` applied.
+    pub fn job(&self, file: Option<&Path>, command: &[String]) -> Result<JobSpec, Problem> {
         let mut spec = match file {
             Some(folder) if folder.is_dir() => JobSpec::load(folder.join(JOB_FILE))?,
+            Some(file) if !file.exists() => JobSpec::load(file).map_err(|error| {
+                Problem::from(error)
+                    .hint("a command goes after `--`, as in `overbrainer run -- python train.py`")
+            })?,
             Some(file) => JobSpec::load(file)?,
             None => JobSpec::default(),
         };
         for (key, values) in &self.0 {
             spec.set(key, &Vec::from_iter(values.iter().map(String::as_str)))?;
+        }
+        if !command.is_empty() {
+            spec.run = Some(Command::Words(command.into()));
         }
         Ok(spec)
     }

@@ -15,7 +15,7 @@ use overbrainer_runpod::Runpod;
 use overbrainer_ssh::Ssh;
 
 use crate::args::{Cli, Command, PodCommand};
-use crate::commands::{doctor, init, listings, pods, runs, ssh};
+use crate::commands::{doctor, fleet, init, listings, plan, pods, runs, ssh, sweeps};
 use crate::problem::{Outcome, Problem};
 use crate::view::Format;
 
@@ -43,8 +43,13 @@ fn engine() -> Result<Engine, Problem> {
 async fn dispatch(command: Command, format: Format) -> Outcome {
     match command {
         Command::Run(args) => runs::run(&engine()?, args, format).await,
+        Command::Sweep(args) => sweeps::sweep(&engine()?, args, format).await,
+        Command::Plan(args) => plan::plan(&engine()?, args, format).await,
+        Command::Fleet(command) => fleet::dispatch(&engine()?, command, format).await,
         Command::Attach { run } => runs::attach(&engine()?, &run, format).await,
-        Command::Logs { run, follow } => runs::logs(&engine()?, &run, follow, format).await,
+        Command::Logs { run, follow, job } => {
+            runs::logs(&engine()?, &run, follow, job, format).await
+        }
         Command::Cancel { run } => runs::cancel(&engine()?, &run, format).await,
         Command::Ssh { run, command } => ssh::ssh(&engine()?, &run, &command).await,
         Command::Ls { all } => listings::ls(&engine()?, all, format),

@@ -1,6 +1,7 @@
 //! Errors as the user meets them: what happened, what it costs now, and what to do.
 
-use overbrainer_core::{Error, Misfit, ProviderError, SpecError};
+use overbrainer_core::planner::Misfit;
+use overbrainer_core::{Error, ProviderError, SpecError};
 
 use crate::view::{Format, print_json, say};
 
@@ -65,6 +66,10 @@ impl From<Error> for Problem {
         let usage = Self::new(BAD_USAGE, &error);
         match &error {
             Error::Spec(_) | Error::Project(_) | Error::AmbiguousRun(..) => usage,
+            Error::Matrix => usage.hint("run it with `overbrainer sweep --max-pods 4`"),
+            Error::Sweep(id) => usage.hint(format_args!(
+                "`overbrainer status {id}` lists its jobs, `overbrainer ls` the runs of its pods, and `overbrainer cancel {id}` ends it"
+            )),
             Error::NoLimit => usage.hint("add `--max-hours 2` or `--max-cost-usd 5`"),
             Error::MissingSecret(name) => usage.hint(format_args!("run `export {name}=...` first")),
             Error::ResultsFolder { .. } => usage.hint("choose another folder with `--out`"),

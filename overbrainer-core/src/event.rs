@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::ids::{PodId, PodName, RunId};
 use crate::outcome::{JobEnd, Results};
 use crate::policy::Limit;
+use crate::sweep::SweepJob;
 use crate::units::{Rate, Usd, seconds};
 
 /// An [`Event`] with its time and run. Serialises to one flat JSON object.
@@ -35,6 +36,8 @@ pub enum Event {
     JobEnded(JobEnd),
     /// Outputs are on the local disk.
     Results(Results),
+    /// A job of a sweep has moved on.
+    Job(Box<SweepJob>),
     /// The job printed something. Chunks need not end with a line, but never split a character.
     Log {
         /// Where it printed to.

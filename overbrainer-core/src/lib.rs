@@ -31,13 +31,15 @@ mod lifecycle;
 mod local;
 mod offer;
 mod outcome;
-mod planner;
+pub mod overview;
+pub mod planner;
 mod policy;
 mod provider;
 mod remote;
 mod spec;
 mod status;
 mod store;
+mod sweep;
 #[cfg(test)]
 mod testing;
 mod transfer;
@@ -47,13 +49,14 @@ mod workload;
 
 pub use engine::{
     Cleanup, Control, Engine, Error, Events, FoundPod, Inventory, Plan, Removal, Run, Standing,
+    Sweep, SweepPlan,
 };
 pub use event::{DeleteReason, Event, LogStream, PodStatus, Progress, RunEvent, Transfer};
 pub use ids::{Marker, PodId, PodName, RunId};
 pub use lifecycle::Mode;
 pub use offer::{Accelerators, Gpus, Needs, Offer, Retention};
 pub use outcome::{EndCause, Failure, JobEnd, Obstacle, Results, Setback};
-pub use planner::Misfit;
+
 pub use policy::{Limit, Limits};
 #[cfg(feature = "mock")]
 pub use provider::MockProvider;
@@ -63,6 +66,7 @@ pub use provider::{
 pub use spec::{Command, GpuSpec, JobSpec, Key, KeyKind, PortForward, SpecError, Unattended};
 pub use status::{PodFate, PodSummary, RunPhase, RunStatus};
 pub use store::StoreError;
+pub use sweep::{JobState, SweepJob, SweepSpec, SweepStatus};
 pub use transfer::ProjectError;
 pub use transport::{Connection, Streams, Terminal, Transport, TransportBoot, TransportError};
 #[cfg(feature = "mock")]
@@ -73,5 +77,5 @@ pub use units::{ParseError, Rate, Size, Usd, span};
 #[cfg(feature = "simulation")]
 pub mod simulation {
     pub use crate::policy::Orders;
-    pub use crate::workload::{Fault, Greeting, Session, Target, Workload};
+    pub use crate::workload::{Fault, Greeting, Session, Target, Task, Workload};
 }

@@ -42,6 +42,13 @@ pub enum EndCause {
     Lost,
 }
 
+impl JobEnd {
+    /// Whether the job exited by itself, with 0.
+    pub fn is_success(self) -> bool {
+        self == Self { exit_code: Some(0), cause: EndCause::Exited }
+    }
+}
+
 impl EndCause {
     pub(crate) fn limit(self) -> Option<Limit> {
         match self {

@@ -58,6 +58,13 @@ pub trait Provider: Send + Sync {
         Err(ProviderError::Refused(format!("pod {pod} cannot be resumed")))
     }
 
+    /// Moves the provider's own timer of a running pod to `backstop` from now. Succeeds if there is
+    /// no such timer.
+    async fn postpone(&self, pod: &PodId, backstop: Duration) -> Result<(), ProviderError> {
+        let _ = (pod, backstop);
+        Ok(())
+    }
+
     /// The last lines that a pod and its host printed, to explain a boot that goes wrong.
     async fn console(&self, pod: &PodId) -> Result<Console, ProviderError> {
         let _ = pod;
@@ -81,7 +88,7 @@ pub struct Site {
     /// |---|---|
     /// | `pod_prepare` | Installs what the others need. `ob_install PACKAGE...` can help. |
     /// | `pod_inspect` | Proves access to this pod. Prints `AGE PRICE`: milliseconds since the create call and millionths of a dollar per hour, each `-` if unknown. Returns 2 if access is denied. |
-    /// | `pod_park` | Parks this pod. Succeeds if it is already being stopped. |
+    /// | `pod_park` | Parks this pod. Succeeds if it is already being stopped. Returns 2 if that is refused for good. |
     /// | `pod_delete` | Deletes this pod. |
     ///
     /// It may set `ob_private` to the names of variables that the job must not see.

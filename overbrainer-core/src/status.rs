@@ -20,6 +20,8 @@ pub struct RunStatus {
     pub id: RunId,
     /// Its name.
     pub name: Option<String>,
+    /// The sweep whose jobs its pod runs.
+    pub sweep: Option<RunId>,
     /// Its provider.
     pub provider: String,
     /// When it was started.
@@ -58,8 +60,8 @@ pub struct RunStatus {
 impl RunStatus {
     /// Whether the job exited with 0 and its results are home.
     pub fn succeeded(&self) -> bool {
-        let exited_well = JobEnd { exit_code: Some(0), cause: crate::EndCause::Exited };
-        self.job == Some(exited_well) && self.results.is_some_and(|results| results.complete)
+        self.job.is_some_and(JobEnd::is_success)
+            && self.results.is_some_and(|results| results.complete)
     }
 
     /// Whether a driver in [`Mode::Background`](crate::Mode::Background) would have work to do.

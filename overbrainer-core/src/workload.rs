@@ -1,15 +1,18 @@
 //! The work on a pod, as the driver sees it. [`remote`](crate::remote) does it through a
 //! transport; a simulation can stand in for that.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 
 use crate::event::DeleteReason;
+use crate::ids::RunId;
 use crate::outcome::{JobEnd, Results};
 use crate::policy::Orders;
 use crate::provider::{Endpoint, Site};
+use crate::spec::JobSpec;
 use crate::transport::TransportError;
 
 /// One run's job, with its project, its secrets and its results folder.
@@ -45,6 +48,32 @@ pub trait Session: Send + Sync {
 
     /// Removes the job's folder, and tells the watchdog to delete the pod.
     async fn release(&self) -> Result<(), Fault>;
+
+    /// The same contact, for a further job in a copy of the first one's folder. Such jobs run one
+    /// at a time, after the first has ended. Releasing one only removes its copy.
+    fn task(&self, task: &Task) -> Arc<dyn Session>;
+
+    /// How long the job ran by the pod's clock, once it has been seen to end.
+    fn run_time(&self) -> Option<Duration> {
+        None
+    }
+}
+
+/// One attempt at a job of a sweep.
+#[derive(Debug, Clone)]
+pub struct Task {
+    /// The sweep.
+    pub sweep: RunId,
+    /// The job's number.
+    pub number: usize,
+    /// Which attempt it is, from 1.
+    pub attempt: u32,
+    /// What to run, and what to bring home.
+    pub spec: JobSpec,
+    /// Where the outputs go.
+    pub results_dir: PathBuf,
+    /// Where the log goes.
+    pub log_folder: PathBuf,
 }
 
 /// The pod to make contact with.
@@ -69,6 +98,8 @@ pub struct Greeting {
     pub price: Option<crate::Rate>,
     /// The age at which it last parked itself.
     pub parked_at: Option<Duration>,
+    /// Whether its job was started since it last booted.
+    pub started_here: bool,
 }
 
 /// Why work on a pod failed.

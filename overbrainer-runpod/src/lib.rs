@@ -119,6 +119,10 @@ impl Provider for Runpod {
         pods::resume(self.api()?, pod, backstop).await
     }
 
+    async fn postpone(&self, pod: &PodId, backstop: Duration) -> Result<(), ProviderError> {
+        pods::postpone(self.api()?, pod, backstop).await
+    }
+
     async fn console(&self, pod: &PodId) -> Result<Console, ProviderError> {
         console::console(self.api()?, pod).await
     }

@@ -93,12 +93,13 @@ pod_inspect() (
 pod_park() (
   runpod_act stop && exit
   cause=$(runpod_cause stop)
+  case $code in 408 | 429) verdict=1 ;; 4??) verdict=2 ;; *) verdict=1 ;; esac
   # A pod that is stopping already and one that cannot be stopped get the same answer.
   if [ "$code" = 409 ] && runpod_call ''; then
     case $(runpod_field status) in EXITED | STOP*) exit 0 ;; esac
   fi
   printf '%s\n' "$cause"
-  exit 1
+  exit $verdict
 )
 
 pod_delete() (

@@ -107,16 +107,29 @@ pub(crate) async fn resume(api: &Api, id: &PodId, backstop: Duration) -> Result<
             reply.error(&format!("start pod {id}"))
         });
     }
-    if let Some(stop_at) = api.stop_at(Timestamp::now(), backstop) {
-        let call = api.call(Method::PATCH, &["pods", id.as_str()])?;
-        // The pod bills by now, so its collection does not wait long for a mere backstop.
-        let moving = api.ask(call.json(json!({"stopAt": stop_at})));
-        let moved = tokio::time::timeout(Duration::from_secs(5), moving).await;
-        if !matches!(moved, Ok(Ok(reply)) if reply.is_success()) {
-            tracing::debug!(%id, "Runpod did not move the pod's stopAt");
-        }
+    // The pod bills by now, so its collection does not wait long for a mere backstop.
+    let moved = tokio::time::timeout(Duration::from_secs(5), postpone(api, id, backstop)).await;
+    if !matches!(moved, Ok(Ok(()))) {
+        tracing::debug!(%id, "Runpod did not move the pod's stopAt");
     }
     Ok(())
+}
+
+pub(crate) async fn postpone(
+    api: &Api,
+    id: &PodId,
+    backstop: Duration,
+) -> Result<(), ProviderError> {
+    let Some(stop_at) = api.stop_at(Timestamp::now(), backstop) else { return Ok(()) };
+    let reply = api
+        .ask(api.call(Method::PATCH, &["pods", id.as_str()])?.json(json!({"stopAt": stop_at})))
+        .await?;
+    // A service that does not know the field has no timer to move.
+    if reply.is_success() || (matches!(reply.status, 400 | 422) && reply.mentions("stopat")) {
+        Ok(())
+    } else {
+        Err(reply.error(&format!("move the timer of pod {id}")))
+    }
 }
 
 async fn act(api: &Api, id: &PodId, action: &str) -> Result<Reply, ProviderError> {

@@ -5,20 +5,19 @@ use serde_json::json;
 
 use crate::args::OffersArgs;
 use crate::problem::Outcome;
-use crate::view::{Format, local_time, print, print_json, say, summary, table, verdict};
+use crate::view::{
+    Format, local_time, or_dash, print, print_json, say, summary, sweep, table, verdict,
+};
 
 const RECENT: usize = 20;
-
-fn or_dash(value: Option<impl ToString>) -> String {
-    value.map_or("-".into(), |value| value.to_string())
-}
+const RECENT_SWEEPS: usize = 3;
 
 pub fn ls(engine: &Engine, all: bool, format: Format) -> Outcome {
     let runs = engine.runs(if all { usize::MAX } else { RECENT })?;
     let row = |run: &RunStatus| {
         [
             run.id.to_string(),
-            or_dash(run.name.as_ref()),
+            or_dash(run.sweep.as_ref().map(|sweep| format!("(in {sweep})")).or(run.name.clone())),
             summary::state(run),
             or_dash(run.pod.as_ref().map(|pod| &pod.gpu)),
             local_time(run.created_at).to_string(),
@@ -35,6 +34,12 @@ pub fn ls(engine: &Engine, all: bool, format: Format) -> Outcome {
             runs.iter().map(row),
         )),
     }
+    if format == Format::Text {
+        let sweeps = engine.sweeps(if all { usize::MAX } else { RECENT_SWEEPS })?;
+        sweeps.iter().for_each(|status| {
+            print(format_args!("{}, {}", sweep::headline(status), sweep::spend(status)))
+        });
+    }
     if !all && runs.len() >= RECENT {
         say("`overbrainer ls --all` lists older runs too.");
     }
@@ -43,7 +48,11 @@ pub fn ls(engine: &Engine, all: bool, format: Format) -> Outcome {
 }
 
 pub fn status(engine: &Engine, run: &str, format: Format) -> Outcome {
-    let run = engine.status(&engine.find(run)?)?;
+    let id = engine.find(run)?;
+    if engine.sweep_of(&id)?.as_ref() == Some(&id) {
+        return super::sweeps::status(engine, &id, format);
+    }
+    let run = engine.status(&id)?;
     if format == Format::Json {
         print_json(&run);
         return Ok(0);
@@ -76,7 +85,7 @@ pub(super) fn offer_json(offer: &Offer) -> serde_json::Value {
 }
 
 pub async fn offers(engine: &Engine, args: &OffersArgs, format: Format) -> Outcome {
-    let offers = engine.offers(&args.keys.job(args.file.as_deref())?).await?;
+    let offers = engine.offers(&args.keys.job(args.file.as_deref(), &[])?).await?;
     let row = |offer: &Offer| {
         let (name, vram) = offer.gpus().map(|gpus| (&gpus.short_name, gpus.vram)).unzip();
         [

@@ -1,9 +1,12 @@
 //! One function for each command.
 
 pub mod doctor;
+pub mod fleet;
 pub mod init;
 pub mod listings;
+pub mod plan;
 pub mod pods;
 pub mod runs;
 mod session;
 pub mod ssh;
+pub mod sweeps;

@@ -1,42 +1,27 @@
 //! `run`, `attach`, `cancel` and `logs`.
 
 use jiff::Timestamp;
-use overbrainer_core::{
-    Command, Engine, Error, Failure, JobSpec, Mode, Obstacle, Plan, Rate, RunPhase, RunStatus,
-};
+use overbrainer_core::{Engine, Error, Failure, Mode, Obstacle, Plan, Rate, RunPhase, RunStatus};
 use serde_json::json;
 
-use super::session::{Parting, Session};
+use super::session::{Parting, Session, goes_on};
+use super::sweeps;
 use crate::args::RunArgs;
 use crate::follower;
 use crate::job::default_file;
-use crate::problem::{INTERRUPTED, Outcome, Problem};
+use crate::problem::{BAD_USAGE, INTERRUPTED, Outcome, Problem};
 use crate::view::stream::{Show, Stream};
 use crate::view::{Format, count, print, print_json, say, summary, verdict};
 
-fn before_renting(error: Error) -> Problem {
+pub(super) fn before_renting(error: Error) -> Problem {
     let is_remote = matches!(error, Error::Provider(_) | Error::Misfit(_));
     let problem = Problem::from(error);
     if is_remote { problem.cost("Nothing was rented.") } else { problem }
 }
 
-fn job(args: &RunArgs) -> Result<JobSpec, Problem> {
-    let mut spec = args.keys.job(args.file.as_deref().or(default_file())).map_err(|problem| {
-        match &args.file {
-            Some(file) if !file.exists() => problem
-                .hint("a command goes after `--`, as in `overbrainer run -- python train.py`"),
-            _ => problem,
-        }
-    })?;
-    if !args.command.is_empty() {
-        spec.run = Some(Command::Words(args.command.clone()));
-    }
-    spec.out.clone_from(&args.out);
-    Ok(spec)
-}
-
 pub async fn run(engine: &Engine, args: RunArgs, format: Format) -> Outcome {
-    let spec = job(&args)?;
+    let mut spec = args.keys.job(args.file.as_deref().or(default_file()), &args.command)?;
+    spec.out = args.out;
     summary::mention_unattended(engine);
     let ports = if args.detach { Vec::new() } else { spec.ports.clone() };
     let plan = engine.plan(spec).await.map_err(before_renting)?;
@@ -52,14 +37,7 @@ pub async fn run(engine: &Engine, args: RunArgs, format: Format) -> Outcome {
     if format == Format::Text {
         say(plan_lines(&plan).join("\n"));
     }
-    let run = tokio::select! {
-        biased;
-        _ = session.signalled() => return Ok(INTERRUPTED),
-        run = engine.launch(plan) => run.map_err(before_renting)?,
-    };
-    if args.detach && format == Format::Text {
-        print(run.id());
-    }
+    let Some(run) = session.launch(engine.launch(plan)).await? else { return Ok(INTERRUPTED) };
     conclude(session.attend(engine, run).await?, format)
 }
 
@@ -107,6 +85,9 @@ fn show_plan(plan: &Plan, format: Format) {
 
 pub async fn attach(engine: &Engine, run: &str, format: Format) -> Outcome {
     let id = engine.find(run)?;
+    if let Some(sweep) = engine.sweep_of(&id)? {
+        return sweeps::attach(engine, &sweep, format).await;
+    }
     let mut session = Session::new(format, Show::Everything)?;
     if engine.status(&id)?.open {
         for port in engine.job(&id)?.ports {
@@ -120,6 +101,9 @@ pub async fn attach(engine: &Engine, run: &str, format: Format) -> Outcome {
 
 pub async fn cancel(engine: &Engine, run: &str, format: Format) -> Outcome {
     let id = engine.find(run)?;
+    if engine.sweep_of(&id)?.as_ref() == Some(&id) {
+        return sweeps::cancel(engine, &id, format).await;
+    }
     let session = Session::new(format, Show::Since(Timestamp::now()))?;
     let parting = session.attend(engine, engine.cancel(&id)?).await?;
     let Parting { status, interrupted } = &parting;
@@ -134,8 +118,31 @@ pub async fn cancel(engine: &Engine, run: &str, format: Format) -> Outcome {
     conclude(parting, format)
 }
 
-pub async fn logs(engine: &Engine, run: &str, follow: bool, format: Format) -> Outcome {
+pub async fn logs(
+    engine: &Engine,
+    run: &str,
+    follow: bool,
+    job: Option<usize>,
+    format: Format,
+) -> Outcome {
     let id = engine.find(run)?;
+    let show = async |events| {
+        Stream::new(&id, format, Show::Log).spawn(events, || None).await.map_err(Problem::failed)
+    };
+    match (engine.sweep_of(&id)?, job) {
+        (Some(sweep), Some(job)) => return show(engine.job_log(&sweep, job)?).await.map(|()| 0),
+        (Some(sweep), None) if sweep == id => {
+            return Err(Problem::new(BAD_USAGE, "each job of a sweep has a log of its own")
+                .hint("choose one with `--job NUMBER`"));
+        }
+        (None, Some(_)) => {
+            return Err(Problem::new(
+                BAD_USAGE,
+                format_args!("run {id} is no sweep, so it has no `--job`"),
+            ));
+        }
+        _ => {}
+    }
     let status = engine.status(&id)?;
     let is_unfollowed =
         !status.driven && matches!(status.phase, RunPhase::Running | RunPhase::Collecting);
@@ -146,7 +153,7 @@ pub async fn logs(engine: &Engine, run: &str, follow: bool, format: Format) -> O
     }
     let observer = follow.then(|| engine.observe(&id)).transpose()?;
     let events = observer.as_ref().map_or_else(|| engine.history(&id), |run| Ok(run.events()))?;
-    Stream::new(format, Show::Log).spawn(engine, &id, events).await.map_err(Problem::failed)?;
+    show(events).await?;
     if is_behind {
         say(format_args!(
             "note: the pod may hold more of the log; `overbrainer attach {id}` fetches it"
@@ -181,17 +188,11 @@ fn conclude(Parting { status, interrupted }: Parting, format: Format) -> Outcome
             ));
         }
         (Some(problem), _) | (_, Some(problem)) => return Err(problem),
-        (None, None) if !is_home => {
-            say(format_args!(
-                "The run goes on, and a background process collects its results.\n\
-                 hint: `overbrainer attach {id}` follows it again, and `overbrainer cancel {id}` stops it"
-            ));
-            return Ok(if interrupted { INTERRUPTED } else { 0 });
-        }
+        (None, None) if !is_home => return goes_on(id, interrupted),
         (None, None) if matches!(status.phase, RunPhase::Kept | RunPhase::Parked) => {
             say(format_args!("hint: `overbrainer pod rm {id}` deletes the pod"));
         }
         (None, None) => {}
     }
-    Ok(verdict::job_code(&status))
+    Ok(verdict::job_code(status.job))
 }

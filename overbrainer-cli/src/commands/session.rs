@@ -1,15 +1,18 @@
 //! Stays with a run in the foreground: shows it, takes signals, forwards ports, and hands it to a
 //! follower if it is left unfinished.
 
-use overbrainer_core::{Engine, Event, PortForward, Run, RunStatus};
+use overbrainer_core::{
+    Engine, Error, Event, PortForward, Run, RunEvent, RunId, RunStatus, SweepStatus,
+};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::task::JoinSet;
 
 use crate::follower;
-use crate::problem::{BAD_USAGE, Problem};
+use crate::problem::{BAD_USAGE, INTERRUPTED, Outcome, Problem};
+use crate::view::live::Live;
 use crate::view::stream::{Show, Stream};
-use crate::view::{Format, say};
+use crate::view::{Format, print, say};
 
 pub struct Session {
     pub format: Format,
@@ -21,9 +24,47 @@ pub struct Session {
 }
 
 /// How a session ended.
-pub struct Parting {
-    pub status: RunStatus,
+pub struct Parting<Status = RunStatus> {
+    pub status: Status,
     pub interrupted: bool,
+}
+
+/// The status of a run or of a sweep.
+pub trait Attended: Send + 'static {
+    /// What the live line says at the moment.
+    fn live(engine: &Engine, id: &RunId) -> Option<Live>;
+
+    /// Notes that a follower takes over, if it is left with work to do. Returns whether it is.
+    fn hand_over(&mut self) -> bool;
+}
+
+impl Attended for RunStatus {
+    fn live(engine: &Engine, id: &RunId) -> Option<Live> {
+        engine.status(id).ok().as_ref().map(Live::of_run)
+    }
+
+    fn hand_over(&mut self) -> bool {
+        self.wants_driver() && !std::mem::replace(&mut self.driven, true)
+    }
+}
+
+impl Attended for SweepStatus {
+    fn live(engine: &Engine, id: &RunId) -> Option<Live> {
+        engine.sweep_status(id).ok().as_ref().map(Live::of_sweep)
+    }
+
+    fn hand_over(&mut self) -> bool {
+        self.wants_driver() && !std::mem::replace(&mut self.driven, true)
+    }
+}
+
+/// Says that a follower has taken over.
+pub fn goes_on(id: &RunId, interrupted: bool) -> Outcome {
+    say(format_args!(
+        "The run goes on, and a background process collects its results.\n\
+         hint: `overbrainer attach {id}` follows it again, and `overbrainer cancel {id}` stops it"
+    ));
+    Ok(if interrupted { INTERRUPTED } else { 0 })
 }
 
 struct Signals {
@@ -65,7 +106,7 @@ impl Session {
     }
 
     /// Waits for Ctrl-C or the like. False if the terminal has merely gone.
-    pub async fn signalled(&mut self) -> bool {
+    async fn signalled(&mut self) -> bool {
         tokio::select! {
             _ = self.signals.interrupt.recv() => true,
             _ = self.signals.terminate.recv() => true,
@@ -73,14 +114,36 @@ impl Session {
         }
     }
 
-    pub async fn attend(mut self, engine: &Engine, run: Run) -> Result<Parting, Problem> {
+    /// Waits for a launch, unless a signal comes first, while nothing is rented yet.
+    pub async fn launch<S: Attended>(
+        &mut self,
+        launch: impl Future<Output = Result<Run<S>, Error>>,
+    ) -> Result<Option<Run<S>>, Problem> {
+        let run = tokio::select! {
+            biased;
+            _ = self.signalled() => return Ok(None),
+            run = launch => run?,
+        };
+        if self.detach && self.format == Format::Text {
+            print(run.id());
+        }
+        Ok(Some(run))
+    }
+
+    pub async fn attend<S: Attended>(
+        mut self,
+        engine: &Engine,
+        run: Run<S>,
+    ) -> Result<Parting<S>, Problem> {
         let (id, control) = (run.id().clone(), run.control());
         let events = if self.show == Show::Everything && !self.detach {
             run.events()
         } else {
             run.events().without_log()
         };
-        let mut showing = Stream::new(self.format, self.show).spawn(engine, &id, events);
+        let shown = (engine.clone(), id.clone());
+        let mut showing = Stream::new(&id, self.format, self.show)
+            .spawn(events, move || S::live(&shown.0, &shown.1));
         let mut helpers = JoinSet::new();
         for (listener, port) in std::mem::take(&mut self.ports) {
             say(format_args!("localhost:{} leads to port {} of the pod", port.local, port.remote));
@@ -89,8 +152,13 @@ impl Session {
         }
         if self.detach {
             let (mut events, control) = (run.events().without_log(), control.clone());
+            let id = id.clone();
+            // A worker's own start is only that of `setup`.
+            let is_start = move |next: &RunEvent| {
+                next.run == id && matches!(next.event, Event::JobStarted | Event::Job(_))
+            };
             helpers.spawn(async move {
-                while events.next().await.is_some_and(|next| next.event != Event::JobStarted) {}
+                while events.next().await.is_some_and(|next| !is_start(&next)) {}
                 control.detach();
             });
         }
@@ -107,8 +175,7 @@ impl Session {
             }
         };
         drop(helpers);
-        let needs_follower = status.wants_driver() && !status.driven;
-        if needs_follower {
+        if status.hand_over() {
             follower::spawn(engine, &id).await?;
         }
         tokio::select! {
@@ -116,7 +183,6 @@ impl Session {
             _ = self.signalled() => interrupted = true,
             () = tokio::time::sleep(std::time::Duration::from_millis(500)), if interrupted => {}
         }
-        status.driven |= needs_follower;
         Ok(Parting { status, interrupted })
     }
 }

@@ -1,13 +1,18 @@
 //! Events in words.
 
-use overbrainer_core::{Event, PodStatus, Rate, Size, span};
+use overbrainer_core::{EndCause, Event, PodStatus, Rate, Size, span};
 
 use super::{count, local_time};
 
-/// The line for an event, if it has one.
-pub fn describe(event: &Event) -> Option<String> {
+/// The line for an event, if it has one. One that is not the run's own is from a sweep's worker,
+/// whose own job the user does not know of.
+pub fn describe(event: &Event, is_own: bool) -> Option<String> {
     Some(match event {
         Event::PodStatus(status) => describe_pod(status),
+        Event::Job(job) => return super::sweep::describe(job),
+        Event::Notice { message } => format!("note: {message}"),
+        Event::JobEnded(end) if !is_own && end.cause == EndCause::SetupFailed => end.to_string(),
+        _ if !is_own => return None,
         Event::JobStarted => "the job has started".into(),
         Event::JobEnded(end) => end.to_string(),
         Event::Results(results) => {
@@ -18,7 +23,6 @@ pub fn describe(event: &Event) -> Option<String> {
             };
             format!("{how} {} ({})", count(results.files, "file"), Size::from_bytes(results.bytes))
         }
-        Event::Notice { message } => format!("note: {message}"),
         _ => return None,
     })
 }

@@ -1,7 +1,9 @@
 //! The live line at the foot of a terminal: phase, time, spend, and the bar of a transfer.
 
 use indicatif::{ProgressBar, ProgressStyle};
-use overbrainer_core::{Progress, RunPhase, RunStatus, Transfer, Usd, span};
+use overbrainer_core::{Progress, RunPhase, RunStatus, SweepStatus, Transfer, Usd, span};
+
+use super::{count, sweep};
 
 const PLAIN: &str = "{spinner:.cyan} {wide_msg}";
 const TRANSFER: &str = "{spinner:.cyan} {msg} {wide_bar:.cyan/dim} {decimal_bytes}/{decimal_total_bytes} {decimal_bytes_per_sec}";
@@ -19,12 +21,7 @@ impl LiveLine {
         }
     }
 
-    pub fn draw(&mut self, status: &RunStatus) {
-        let transfer = match status.phase {
-            RunPhase::Uploading => Some(Transfer::Upload),
-            RunPhase::Collecting => Some(Transfer::Download),
-            _ => None,
-        };
+    pub fn draw(&mut self, Live { text, transfer }: Live) {
         let progress = self
             .progress
             .filter(|progress| Some(progress.transfer) == transfer && progress.total > 0);
@@ -35,7 +32,7 @@ impl LiveLine {
             bar.set_length(total);
             bar.set_position(done);
         }
-        bar.set_message(text(status));
+        bar.set_message(text);
         bar.tick();
     }
 }
@@ -46,17 +43,44 @@ impl Drop for LiveLine {
     }
 }
 
-fn text(status: &RunStatus) -> String {
-    let of = |limit: Option<String>| limit.map(|limit| format!(" of {limit}")).unwrap_or_default();
-    let billed = std::time::Duration::from_secs(status.billed.as_secs());
-    let mut text =
-        format!("{} · {}{}", status.phase, span(billed), of(status.limits.time.map(span)));
-    if status.estimated_spend > Usd::ZERO {
-        text += &format!(
-            " · {}{}",
-            status.estimated_spend,
-            of(status.limits.cost.map(|cost| cost.to_string()))
-        );
+/// What the line says, and which transfer it has a bar for.
+pub struct Live {
+    text: String,
+    transfer: Option<Transfer>,
+}
+
+impl Live {
+    pub fn of_run(run: &RunStatus) -> Self {
+        let of =
+            |limit: Option<String>| limit.map(|limit| format!(" of {limit}")).unwrap_or_default();
+        let billed = std::time::Duration::from_secs(run.billed.as_secs());
+        let mut text = format!("{} · {}{}", run.phase, span(billed), of(run.limits.time.map(span)));
+        if run.estimated_spend > Usd::ZERO {
+            text += &format!(
+                " · {}{}",
+                run.estimated_spend,
+                of(run.limits.cost.map(|cost| cost.to_string()))
+            );
+        }
+        let transfer = match run.phase {
+            RunPhase::Uploading => Some(Transfer::Upload),
+            RunPhase::Collecting => Some(Transfer::Download),
+            _ => None,
+        };
+        Self { text, transfer }
     }
-    text
+
+    pub fn of_sweep(status: &SweepStatus) -> Self {
+        let pods =
+            status.workers.iter().filter(|worker| worker.phase != RunPhase::Done).count() as u64;
+        Self {
+            text: format!(
+                "{} · {} · {}",
+                sweep::progress(status),
+                count(pods, "pod"),
+                sweep::spend(status)
+            ),
+            transfer: None,
+        }
+    }
 }

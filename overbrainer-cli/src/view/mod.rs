@@ -1,13 +1,15 @@
 //! What the user sees. Data goes to stdout, and everything else to stderr.
 
 pub mod lines;
-mod live;
+pub mod live;
 pub mod stream;
 pub mod summary;
+pub mod sweep;
 pub mod verdict;
 
 use std::fmt::Display;
 use std::io::Write;
+use std::path::Path;
 
 use comfy_table::Table;
 
@@ -54,4 +56,14 @@ pub fn local_time(time: jiff::Timestamp) -> impl Display {
     let (time, today) =
         (time.to_zoned_datetime(jiff::tz::TimeZone::system()), jiff::ZonedDateTime::now().date());
     time.strftime(if time.date() == today { "%H:%M:%S" } else { "%Y-%m-%d %H:%M" }).to_string()
+}
+
+pub fn or_dash(value: Option<impl ToString>) -> String {
+    value.map_or("-".into(), |value| value.to_string())
+}
+
+/// A path from the current folder, if it is below that.
+pub fn near_here(path: &Path) -> &Path {
+    let here = std::env::current_dir().unwrap_or_default();
+    path.strip_prefix(here).ok().filter(|path| !path.as_os_str().is_empty()).unwrap_or(path)
 }

@@ -4,11 +4,13 @@ use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
 use jiff::Timestamp;
-use overbrainer_core::{Engine, Event, Events, LogStream, RunEvent, RunId};
+use overbrainer_core::{Event, Events, LogStream, RunEvent, RunId};
 use tokio::time::{Instant, MissedTickBehavior, interval};
 
-use super::live::LiveLine;
+use super::live::{Live, LiveLine};
 use super::{Format, lines, local_time, say};
+
+const FRAME: Duration = Duration::from_millis(125);
 
 /// How often progress is reported where each report stays to be read.
 const PROGRESS_PAUSE: Duration = Duration::from_secs(1);
@@ -23,6 +25,7 @@ pub enum Show {
 }
 
 pub struct Stream {
+    id: RunId,
     format: Format,
     show: Show,
     live: Option<LiveLine>,
@@ -33,10 +36,11 @@ pub struct Stream {
 }
 
 impl Stream {
-    pub fn new(format: Format, show: Show) -> Self {
+    pub fn new(id: &RunId, format: Format, show: Show) -> Self {
         let is_live = format == Format::Text && show != Show::Log && io::stderr().is_terminal();
         let stdout_is_terminal = io::stdout().is_terminal();
         Self {
+            id: id.clone(),
             format,
             show,
             live: is_live.then(LiveLine::default),
@@ -50,17 +54,15 @@ impl Stream {
     /// holds up neither the run nor Ctrl-C.
     pub fn spawn(
         self,
-        engine: &Engine,
-        run: &RunId,
         events: Events,
+        live: impl Fn() -> Option<Live> + Send + 'static,
     ) -> tokio::task::JoinHandle<()> {
-        let (engine, run, runtime) =
-            (engine.clone(), run.clone(), tokio::runtime::Handle::current());
-        tokio::task::spawn_blocking(move || runtime.block_on(self.follow(&engine, &run, events)))
+        let runtime = tokio::runtime::Handle::current();
+        tokio::task::spawn_blocking(move || runtime.block_on(self.follow(events, live)))
     }
 
-    async fn follow(mut self, engine: &Engine, run: &RunId, mut events: Events) {
-        let mut frames = interval(Duration::from_millis(125));
+    async fn follow(mut self, mut events: Events, news: impl Fn() -> Option<Live>) {
+        let mut frames = interval(FRAME);
         frames.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             tokio::select! {
@@ -71,9 +73,10 @@ impl Stream {
                     Some(_) => {}
                 },
                 _ = frames.tick(), if self.live.is_some() && !self.mid_line => {
-                    if let (Some(live), Ok(status)) = (&mut self.live, engine.status(run)) {
-                        live.draw(&status);
-                    }
+                    let asked = Instant::now();
+                    self.live.iter_mut().zip(news()).for_each(|(line, live)| line.draw(live));
+                    // The status of a large sweep takes a while to read.
+                    frames.reset_after(FRAME.max(asked.elapsed() * 20));
                 }
             }
         }
@@ -112,7 +115,7 @@ impl Stream {
                 self.live.iter_mut().for_each(|live| live.progress = Some(*progress))
             }
             (Format::Text, other) => {
-                if let Some(line) = lines::describe(other) {
+                if let Some(line) = lines::describe(other, event.run == self.id) {
                     self.begin_line();
                     say(format_args!(
                         "[{}] {}",

@@ -2,9 +2,22 @@
 
 use std::fmt::Write;
 
-use overbrainer_core::{EndCause, Engine, PodFate, Rate, RunPhase, RunStatus, Size, Usd, span};
+use overbrainer_core::{
+    EndCause, Engine, JobEnd, PodFate, Rate, RunPhase, RunStatus, Size, Usd, span,
+};
 
-use super::{count, local_time, say};
+use super::{count, local_time, near_here, say};
+
+/// A word or two for how a job ended.
+pub fn ending(end: JobEnd) -> String {
+    match (end.cause, end.exit_code) {
+        (EndCause::Exited, Some(0)) => "succeeded".into(),
+        (EndCause::Deadline | EndCause::CostCap | EndCause::Idle, _) => "limit reached".into(),
+        (EndCause::Cancelled, _) => "cancelled".into(),
+        (_, Some(code)) => format!("exit {code}"),
+        (_, None) => "lost".into(),
+    }
+}
 
 /// A word or two for how it stands.
 pub fn state(run: &RunStatus) -> String {
@@ -12,13 +25,7 @@ pub fn state(run: &RunStatus) -> String {
         (RunPhase::Done, Some(overbrainer_core::Failure::Interrupted), _) => "interrupted".into(),
         (RunPhase::Done, Some(overbrainer_core::Failure::Removed), _) => "removed".into(),
         (RunPhase::Done, Some(_), _) => "failed".into(),
-        (RunPhase::Done, None, Some(end)) => match (end.cause, end.exit_code) {
-            (EndCause::Exited, Some(0)) => "succeeded".into(),
-            (EndCause::Deadline | EndCause::CostCap | EndCause::Idle, _) => "limit reached".into(),
-            (EndCause::Cancelled, _) => "cancelled".into(),
-            (_, Some(code)) => format!("exit {code}"),
-            (_, None) => "lost".into(),
-        },
+        (RunPhase::Done, None, Some(end)) => ending(end),
         (RunPhase::Parked | RunPhase::Kept, ..) => run.phase.to_string(),
         (phase, ..) if !run.driven && run.open => format!("{phase}, unattended"),
         (phase, ..) => phase.to_string(),
@@ -66,13 +73,7 @@ pub fn receipt(run: &RunStatus) -> String {
         );
     }
     if let Some(results) = run.results {
-        let here = std::env::current_dir().unwrap_or_default();
-        let folder = run
-            .results_dir
-            .strip_prefix(&here)
-            .ok()
-            .filter(|path| !path.as_os_str().is_empty())
-            .unwrap_or(&run.results_dir);
+        let folder = near_here(&run.results_dir);
         let caveat = if results.complete { "" } else { " (copies made while the job ran)" };
         row(
             "results",

@@ -1,13 +1,13 @@
 //! Turns the way that a run ended into an exit code, or a problem with its remedy.
 
-use overbrainer_core::{DeleteReason, EndCause, Failure, Obstacle, RunStatus};
+use overbrainer_core::{DeleteReason, EndCause, Failure, JobEnd, Obstacle, RunStatus};
 
 use super::summary::cost_now;
 use crate::problem::{FAILED, INTERRUPTED, LIMIT, Problem};
 
 /// The exit code that stands for the way the job ended.
-pub fn job_code(run: &RunStatus) -> u8 {
-    match run.job.map(|end| (end.cause, end.exit_code)) {
+pub fn job_code(end: Option<JobEnd>) -> u8 {
+    match end.map(|end| (end.cause, end.exit_code)) {
         Some((EndCause::Deadline | EndCause::CostCap | EndCause::Idle, _)) => LIMIT,
         Some((EndCause::Cancelled, _)) => INTERRUPTED,
         Some((_, Some(code))) => u8::try_from(code).unwrap_or(FAILED),

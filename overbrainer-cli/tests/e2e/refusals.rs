@@ -168,7 +168,7 @@ fn a_project_larger_than_the_disk() {
     std::fs::File::create(world.project.join("data")).unwrap().set_len(11_000_000_000).unwrap();
     assert_snapshot!(refusal(&world, &mut world.command("run")), @"
     exit code 2
-    error: the project is 11 GB and the pod's disk 10 GB; raise `disk`, or use `exclude`
+    error: the project needs 11 GB and the pod's disk has 10 GB; raise `disk`, or use `exclude`
     ");
 }
 

@@ -11,8 +11,7 @@ use super::{Bus, Engine, Error, Events, Run};
 use crate::ids::RunId;
 use crate::lifecycle::{Mode, Request};
 use crate::remote::Launch;
-use crate::status::RunStatus;
-use crate::store::{DriverLock, Seq, StoreError};
+use crate::store::{DriverLock, Record, Seq, StoreError};
 
 /// How long a lock must stay taken, or free, to be believed. Drivers hand over within that time.
 const HANDOVER: Duration = Duration::from_secs(1);
@@ -39,17 +38,25 @@ pub(super) enum Meanwhile {
     Leave,
 }
 
-/// Copies what drivers in other processes publish to a bus in this one.
-struct Relay<'a> {
+impl Meanwhile {
+    pub fn usual(mode: Mode) -> Self {
+        match mode {
+            Mode::WithinLimits | Mode::Collect => Self::Claim,
+            Mode::Background | Mode::Reconcile => Self::Leave,
+        }
+    }
+}
+
+/// Copies what is published through the store to a bus in this process.
+pub(super) struct Relay<'a> {
     engine: &'a Engine,
-    run: &'a RunId,
     bus: &'a Bus,
     seen: Seq,
 }
 
 impl Relay<'_> {
-    fn catch_up(&mut self) -> Result<(), StoreError> {
-        let events = self.engine.store.events(self.run, self.seen)?;
+    pub fn catch_up(&mut self, run: &RunId) -> Result<(), StoreError> {
+        let events = self.engine.store.events(run, self.seen)?;
         self.seen = events.last().map_or(self.seen, |(seq, _)| *seq);
         self.bus.publish(events.into_iter().map(|(_, event)| event));
         self.bus.wake();
@@ -57,16 +64,50 @@ impl Relay<'_> {
     }
 
     /// Waits a moment and passes on what the handle asks. False if that is to let go.
-    async fn pause(&mut self, inbox: &mut Inbox) -> Result<bool, StoreError> {
+    async fn pause(&mut self, run: &RunId, inbox: &mut Inbox) -> Result<bool, StoreError> {
         tokio::select! {
             biased;
             Some(request) = inbox.recv() => match request {
                 Request::Interrupt | Request::Yield => return Ok(false),
-                request => self.engine.store.request(self.run, request)?,
+                request => self.engine.store.request(run, request)?,
             },
             () = sleep(self.engine.clock.beat()) => {}
         }
         Ok(true)
+    }
+
+    /// Observes until the lock can be taken, or is no longer wanted. If another process holds it,
+    /// `request` is left for that one.
+    pub async fn acquire(
+        &mut self,
+        run: &RunId,
+        mode: Mode,
+        meanwhile: Meanwhile,
+        request: &mut Option<Request>,
+        inbox: &mut Inbox,
+    ) -> Result<Option<DriverLock>, StoreError> {
+        let store = &self.engine.store;
+        let (folder, began, mut asked) = (store.folder(run), Instant::now(), None);
+        loop {
+            let lock = DriverLock::try_take(&folder, mode)?;
+            self.catch_up(run)?;
+            if lock.is_some() {
+                return Ok(lock);
+            }
+            if let Some(request) = request.take() {
+                store.request(run, request)?;
+            }
+            let yielding =
+                DriverLock::yielding_holder(&folder).filter(|_| meanwhile == Meanwhile::Claim);
+            if yielding.is_some() && yielding != asked {
+                store.request(run, Request::Yield)?;
+                asked = yielding;
+            }
+            let leaves = meanwhile == Meanwhile::Leave && began.elapsed() > HANDOVER;
+            if leaves || !self.pause(run, inbox).await? {
+                return Ok(None);
+            }
+        }
     }
 }
 
@@ -76,24 +117,20 @@ impl Engine {
     /// A run has one driver. One in [`Mode::Background`] is asked to hand over; any other is
     /// observed until it lets go. `Background` and `Reconcile` themselves leave a driven run alone.
     pub fn attach(&self, run: &RunId, mode: Mode) -> Result<Run, Error> {
-        let record = self.record(run)?;
-        let meanwhile = match mode {
-            Mode::WithinLimits | Mode::Collect => Meanwhile::Claim,
-            Mode::Background | Mode::Reconcile => Meanwhile::Leave,
-        };
+        let (record, meanwhile) = (self.single(run)?, Meanwhile::usual(mode));
         if meanwhile == Meanwhile::Claim
             && record.state.will_launch()
             && !self.summarise(&record.heading, &record.state).driven
         {
             secrets(&record.spec)?;
         }
-        Ok(self.join(run, mode, meanwhile, None))
+        Ok(self.join(run, mode, meanwhile, None, None))
     }
 
     /// Attaches in order to [cancel](crate::Control::cancel) the run.
     pub fn cancel(&self, run: &RunId) -> Result<Run, Error> {
-        self.record(run)?;
-        Ok(self.join(run, Mode::WithinLimits, Meanwhile::Claim, Some(Request::Cancel)))
+        self.single(run)?;
+        Ok(self.join(run, Mode::WithinLimits, Meanwhile::Claim, Some(Request::Cancel), None))
     }
 
     /// Attaches in order to delete the run's pod.
@@ -105,7 +142,7 @@ impl Engine {
             Removal::Discard => Request::Discard,
             Removal::Forget => Request::Forget,
         };
-        Ok(self.join(run, Mode::Reconcile, Meanwhile::Wait, Some(request)))
+        Ok(self.join(run, Mode::Reconcile, Meanwhile::Wait, Some(request), None))
     }
 
     /// Follows a run without driving it, for as long as some other process does.
@@ -113,17 +150,16 @@ impl Engine {
         self.record(run)?;
         let (engine, id) = (self.clone(), run.clone());
         Ok(Run::spawn(self, run.clone(), |bus, mut inbox| async move {
-            let (mut relay, mut driven_at) =
-                (Relay { engine: &engine, run: &id, bus: &bus, seen: 0 }, Instant::now());
+            let (mut relay, mut driven_at) = (engine.relay(&bus), Instant::now());
             loop {
                 let status = engine.status(&id)?;
-                relay.catch_up()?;
+                relay.catch_up(&id)?;
                 if status.driven {
                     driven_at = Instant::now();
                 }
                 let is_left =
                     !status.driven && (!status.wants_driver() || driven_at.elapsed() > HANDOVER);
-                if is_left || !relay.pause(&mut inbox).await? {
+                if is_left || !relay.pause(&id, &mut inbox).await? {
                     return Ok(status);
                 }
             }
@@ -133,9 +169,19 @@ impl Engine {
     /// The events and the log of a run, as far as they are on this machine.
     pub fn history(&self, run: &RunId) -> Result<Events, Error> {
         let bus = Bus::default();
-        Relay { engine: self, run, bus: &bus, seen: 0 }.catch_up()?;
+        self.relay(&bus).catch_up(run)?;
         bus.close();
         Ok(Events::new(run.clone(), &self.store.folder(run), &bus))
+    }
+
+    pub(super) fn relay<'a>(&'a self, bus: &'a Bus) -> Relay<'a> {
+        Relay { engine: self, bus, seen: 0 }
+    }
+
+    /// The record of a run that is no sweep's worker.
+    fn single(&self, run: &RunId) -> Result<Record, Error> {
+        let record = self.record(run)?;
+        record.heading.sweep.clone().map_or(Ok(record), |sweep| Err(Error::Sweep(sweep)))
     }
 
     pub(super) fn join(
@@ -143,55 +189,30 @@ impl Engine {
         run: &RunId,
         mode: Mode,
         meanwhile: Meanwhile,
-        request: Option<Request>,
+        mut request: Option<Request>,
+        launch: Option<Launch>,
     ) -> Run {
         let (engine, id) = (self.clone(), run.clone());
-        Run::spawn(self, run.clone(), move |bus, inbox| async move {
-            engine.take_over(&id, mode, meanwhile, request, bus, inbox).await
+        Run::spawn(self, run.clone(), move |bus, mut inbox| async move {
+            let Some(lock) =
+                engine.relay(&bus).acquire(&id, mode, meanwhile, &mut request, &mut inbox).await?
+            else {
+                return engine.status(&id);
+            };
+            let record = engine.record(&id)?;
+            let launch = launch.unwrap_or_else(|| Launch {
+                secrets: secrets(&record.spec).ok(),
+                ..Launch::default()
+            });
+            let handover = Handover {
+                lock,
+                record,
+                launch,
+                mode,
+                requests: request.into_iter().collect(),
+                warnings: Vec::new(),
+            };
+            engine.drive(handover, bus, inbox).await
         })
-    }
-
-    async fn take_over(
-        &self,
-        run: &RunId,
-        mode: Mode,
-        meanwhile: Meanwhile,
-        mut request: Option<Request>,
-        bus: Bus,
-        mut inbox: Inbox,
-    ) -> Result<RunStatus, Error> {
-        let mut relay = Relay { engine: self, run, bus: &bus, seen: 0 };
-        let (folder, began, mut asked) = (self.store.folder(run), Instant::now(), None);
-        let lock = loop {
-            let lock = DriverLock::try_take(&folder, mode).map_err(StoreError::from)?;
-            relay.catch_up()?;
-            if let Some(lock) = lock {
-                break lock;
-            }
-            if let Some(request) = request.take() {
-                self.store.request(run, request)?;
-            }
-            let yielding =
-                DriverLock::yielding_holder(&folder).filter(|_| meanwhile == Meanwhile::Claim);
-            if yielding.is_some() && yielding != asked {
-                self.store.request(run, Request::Yield)?;
-                asked = yielding;
-            }
-            let leaves = meanwhile == Meanwhile::Leave && began.elapsed() > HANDOVER;
-            if leaves || !relay.pause(&mut inbox).await? {
-                return self.status(run);
-            }
-        };
-        let record = self.record(run)?;
-        let launch = Launch { upload: None, secrets: secrets(&record.spec).ok() };
-        let handover = Handover {
-            lock,
-            record,
-            launch,
-            mode,
-            requests: request.into_iter().collect(),
-            warnings: Vec::new(),
-        };
-        self.drive(handover, bus, inbox).await
     }
 }

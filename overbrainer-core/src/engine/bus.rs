@@ -68,15 +68,21 @@ pub(crate) struct Reporter {
     pub bus: Bus,
     /// To the driver, which stores and publishes them in order with its own events.
     notices: mpsc::UnboundedSender<String>,
+    subject: String,
 }
 
 impl Reporter {
     pub(super) fn new(bus: Bus) -> (Self, mpsc::UnboundedReceiver<String>) {
         let (notices, inbox) = mpsc::unbounded_channel();
-        (Self { bus, notices }, inbox)
+        (Self { bus, notices, subject: String::new() }, inbox)
+    }
+
+    /// The same, for one job of a sweep.
+    pub fn about_job(&self, number: usize) -> Self {
+        Self { subject: format!("job {number}: "), ..self.clone() }
     }
 
     pub fn notice(&self, message: String) {
-        let _ = self.notices.send(message);
+        let _ = self.notices.send(format!("{}{message}", self.subject));
     }
 }

@@ -18,6 +18,7 @@ use crate::provider::{CreateError, ProviderError};
 use crate::remote::{Dialer, Launch, Remote};
 use crate::status::RunStatus;
 use crate::store::{DriverLock, Heading, Record, Seq, StoreError};
+use crate::sweep::shift::Shifts;
 
 /// What a new driver starts from.
 pub(super) struct Handover {
@@ -65,7 +66,7 @@ impl Engine {
         bus: Bus,
         mut inbox: Inbox,
     ) -> Result<RunStatus, Error> {
-        let Handover { lock: _lock, record, launch, mode, mut requests, warnings } = handover;
+        let Handover { lock: _lock, record, mut launch, mode, mut requests, warnings } = handover;
         let (heading, state) = (record.heading.clone(), record.state.clone());
         if !state.is_open() {
             return Ok(state.status(&heading, false, self.clock.now()));
@@ -73,13 +74,17 @@ impl Engine {
         let backend = self.backend(&heading.provider)?.clone();
         let ((reporter, mut notices), (messages, mut outcomes)) =
             (Reporter::new(bus.clone()), mpsc::unbounded_channel());
-        let workload = self.stand_in.clone().unwrap_or_else(|| {
+        let post = launch.post.take();
+        let mut workload = self.stand_in.clone().unwrap_or_else(|| {
             let dialer = Dialer {
                 transport: backend.transport.clone(),
                 credentials: record.credentials.clone(),
             };
             Arc::new(Remote::new(record.clone(), &self.store, dialer, launch, reporter.clone()))
         });
+        if let Some(post) = post {
+            workload = Arc::new(Shifts(post, workload));
+        }
         let effects = Arc::new(Effects::new(
             self,
             backend,
@@ -143,10 +148,7 @@ impl Engine {
 
 impl Driver<'_> {
     fn stored_requests(&mut self) -> Vec<Request> {
-        let stored =
-            self.engine.store.requests(&self.heading.id, self.answered).unwrap_or_default();
-        self.answered = stored.last().map_or(self.answered, |(seq, _)| *seq);
-        stored.into_iter().map(|(_, request)| request).collect()
+        self.engine.store.take_requests(&self.heading.id, &mut self.answered)
     }
 
     /// Takes in the requests of other processes, and lets a record that fell behind catch up.

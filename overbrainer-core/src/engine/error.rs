@@ -53,6 +53,12 @@ pub enum Error {
     /// Several runs have that prefix or name.
     #[error("`{0}` could mean any of {ids}", ids = Vec::from_iter(.1.iter().map(RunId::as_str)).join(", "))]
     AmbiguousRun(String, Vec<RunId>),
+    /// It is a sweep, or can only be driven as a part of one.
+    #[error("that cannot be done to sweep {0} or its pods as to a single run")]
+    Sweep(RunId),
+    /// A single run was asked of a job with a `matrix`.
+    #[error("the job has a `matrix`, so it is a sweep")]
+    Matrix,
     /// Removing the pod would lose results.
     #[error("the results of run {0} have not been collected")]
     Uncollected(RunId),

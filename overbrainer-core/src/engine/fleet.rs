@@ -110,8 +110,8 @@ impl Engine {
             .runs(0)?
             .into_iter()
             .filter(|run| !run.driven && self.backends.contains_key(&run.provider));
-        let reconciling =
-            abandoned.map(|run| self.join(&run.id, Mode::Reconcile, Meanwhile::Leave, None).wait());
+        let reconciling = abandoned
+            .map(|run| self.join(&run.id, Mode::Reconcile, Meanwhile::Leave, None, None).wait());
         join_all(reconciling).await.into_iter().try_for_each(|outcome| outcome.map(drop))?;
 
         let ours =

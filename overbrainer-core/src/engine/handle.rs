@@ -16,12 +16,12 @@ pub(super) type Inbox = mpsc::UnboundedReceiver<Request>;
 /// A run in progress. Dropping it detaches: the job goes on, its watchdog keeps the limits, and
 /// [`Engine::attach`] picks it up again.
 #[must_use = "dropping a run detaches from it"]
-pub struct Run {
+pub struct Run<Status = RunStatus> {
     id: RunId,
     folder: PathBuf,
     bus: Bus,
     requests: mpsc::UnboundedSender<Request>,
-    task: AbortOnDropHandle<Result<RunStatus, Error>>,
+    task: AbortOnDropHandle<Result<Status, Error>>,
 }
 
 /// Ends the subscribers' streams, however the task ends.
@@ -33,10 +33,10 @@ impl Drop for Closer {
     }
 }
 
-impl Run {
+impl<Status: Send + 'static> Run<Status> {
     pub(super) fn spawn<F>(engine: &Engine, id: RunId, work: impl FnOnce(Bus, Inbox) -> F) -> Self
     where
-        F: Future<Output = Result<RunStatus, Error>> + Send + 'static,
+        F: Future<Output = Result<Status, Error>> + Send + 'static,
     {
         let (bus, (requests, inbox)) = (Bus::default(), mpsc::unbounded_channel());
         let (closer, work) = (Closer(bus.clone()), work(bus.clone(), inbox));
@@ -65,7 +65,7 @@ impl Run {
     }
 
     /// Waits until the run is over, or can go no further, or has been let go of.
-    pub async fn wait(self) -> Result<RunStatus, Error> {
+    pub async fn wait(self) -> Result<Status, Error> {
         crate::remote::link::joined(self.task).await
     }
 }
@@ -75,19 +75,23 @@ impl Run {
 pub struct Control(mpsc::UnboundedSender<Request>);
 
 impl Control {
+    pub(super) fn send(&self, request: Request) {
+        let _ = self.0.send(request);
+    }
+
     /// Winds the job down and collects what it wrote. Before the job starts, deletes the pod.
     pub fn cancel(&self) {
-        let _ = self.0.send(Request::Cancel);
+        self.send(Request::Cancel);
     }
 
     /// What Ctrl-C means: before the job starts it deletes the pod, and afterwards it detaches.
     pub fn interrupt(&self) {
-        let _ = self.0.send(Request::Interrupt);
+        self.send(Request::Interrupt);
     }
 
     /// Lets go of the run, so that [`Run::wait`] returns as soon as another driver can
     /// take over.
     pub fn detach(&self) {
-        let _ = self.0.send(Request::Yield);
+        self.send(Request::Yield);
     }
 }

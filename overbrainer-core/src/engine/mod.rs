@@ -11,6 +11,7 @@ mod events;
 mod fleet;
 mod handle;
 mod plan;
+mod sweeps;
 #[cfg(test)]
 mod tests;
 
@@ -27,8 +28,9 @@ pub use events::Events;
 pub use fleet::{Cleanup, FoundPod, Inventory, Standing};
 pub use handle::{Control, Run};
 pub use plan::Plan;
+pub use sweeps::{Sweep, SweepPlan};
 
-use self::clock::Clock;
+pub(crate) use self::clock::Clock;
 use crate::ids::RunId;
 use crate::lifecycle::Lifecycle;
 use crate::local::Local;
@@ -143,7 +145,7 @@ impl Engine {
         Ok(crate::planner::rank(&needs, &offers)?)
     }
 
-    /// The run with that id, unique prefix of an id, or name. Of several with one name, it is the
+    /// The run or sweep with that id, unique prefix of an id, or name. Of several with one name, it is the
     /// open one, or else the newest.
     pub fn find(&self, text: &str) -> Result<RunId, Error> {
         match <[RunId; 1]>::try_from(self.store.find(text)?) {
@@ -169,17 +171,26 @@ impl Engine {
             .collect())
     }
 
+    /// Whether some process is driving that run or sweep.
+    pub fn is_driven(&self, id: &RunId) -> bool {
+        DriverLock::is_held(&self.store.folder(id))
+    }
+
     /// The job that a run was started with.
     pub fn job(&self, run: &RunId) -> Result<JobSpec, Error> {
         Ok(self.record(run)?.spec)
     }
 
     fn record(&self, run: &RunId) -> Result<Record, Error> {
-        self.store.record(run)?.ok_or_else(|| Error::NoSuchRun(run.to_string()))
+        match self.store.record(run)? {
+            Some(record) => Ok(record),
+            None if self.store.sweep_of(run)?.is_some() => Err(Error::Sweep(run.clone())),
+            None => Err(Error::NoSuchRun(run.to_string())),
+        }
     }
 
     fn summarise(&self, heading: &Heading, state: &Lifecycle) -> RunStatus {
-        let driven = state.is_open() && DriverLock::is_held(&self.store.folder(&heading.id));
+        let driven = state.is_open() && self.is_driven(&heading.id);
         state.status(heading, driven, self.clock.now())
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use secrecy::SecretString;
 
@@ -24,10 +25,10 @@ use crate::units::{Size, Usd, span};
 pub struct Plan {
     spec: JobSpec,
     /// Never empty.
-    offers: Vec<Offer>,
-    upload: Option<Upload>,
+    pub(super) offers: Vec<Offer>,
+    pub(super) upload: Option<Upload>,
     secrets: BTreeMap<String, SecretString>,
-    warnings: Vec<String>,
+    pub(super) warnings: Vec<String>,
 }
 
 impl Plan {
@@ -62,8 +63,13 @@ impl Plan {
 
 impl Engine {
     /// Checks a job, lists its project and asks its provider for offers.
+    pub async fn plan(&self, spec: JobSpec) -> Result<Plan, Error> {
+        if spec.matrix.is_empty() { self.plan_copies(spec, 1).await } else { Err(Error::Matrix) }
+    }
+
+    /// Plans for a pod whose disk must hold that many copies of the project.
     #[tracing::instrument(skip_all, fields(provider = spec.provider))]
-    pub async fn plan(&self, mut spec: JobSpec) -> Result<Plan, Error> {
+    pub(super) async fn plan_copies(&self, mut spec: JobSpec, copies: u64) -> Result<Plan, Error> {
         spec.validate()?;
         let provider = &self.backend(&spec.provider)?.provider;
         spec.providers.keys().try_for_each(|name| self.backend(name).map(drop))?;
@@ -77,7 +83,9 @@ impl Engine {
             None => Some(blocking(move || Upload::scan(&job, &home)).await?),
             Some(_) => None,
         };
-        let size = upload.as_ref().map(Upload::size).unwrap_or_default();
+        let size = Size::from_bytes(
+            upload.as_ref().map_or(0, |upload| upload.size().bytes().saturating_mul(copies)),
+        );
         let needs = Needs { upload: size, ..Needs::from(&spec) };
         let on_sale = provider.offers(&needs).await?;
         let offers = usable(&spec, size, rank(&needs, &on_sale)?)?;
@@ -105,30 +113,14 @@ impl Engine {
     pub async fn launch(&self, plan: Plan) -> Result<Run, Error> {
         let Plan { spec, offers, upload, secrets, warnings } = plan;
         let upload = match upload {
-            Some(upload) => Some(blocking(|| upload.packed()).await?),
+            Some(upload) => Some(Arc::new(blocking(|| upload.packed()).await?)),
             None => None,
         };
-        let backend = self.backend(&spec.provider)?;
         let id = RunId::random();
-        let record = Record {
-            heading: Heading {
-                name: spec.name.clone(),
-                provider: spec.provider.clone(),
-                created_at: self.clock.now(),
-                results_dir: results_folder(&spec, &id)?,
-                id: id.clone(),
-            },
-            state: Lifecycle::new(id.clone(), &spec, offers),
-            account: backend.provider.account()?,
-            credentials: backend.transport.credentials()?,
-            spec,
-        };
-        // Locked first, or a clean-up could take the new run for an abandoned one.
-        let lock = DriverLock::try_take(&self.store.folder(&id), Mode::WithinLimits)
-            .map_err(StoreError::from)?
-            .ok_or_else(|| StoreError::from(format!("run {id} exists already")))?;
+        let record = self.new_record(id.clone(), spec, offers)?;
+        let lock = self.first_lock(&id, Mode::WithinLimits)?;
         self.store.insert(&record)?;
-        let launch = Launch { upload, secrets: Some(secrets) };
+        let launch = Launch { upload, secrets: Some(secrets), post: None };
         let handover = Handover {
             lock,
             record,
@@ -143,6 +135,36 @@ impl Engine {
             id,
             |bus, inbox| async move { engine.drive(handover, bus, inbox).await },
         ))
+    }
+
+    pub(super) fn new_record(
+        &self,
+        id: RunId,
+        spec: JobSpec,
+        offers: Vec<Offer>,
+    ) -> Result<Record, Error> {
+        let backend = self.backend(&spec.provider)?;
+        Ok(Record {
+            heading: Heading {
+                name: spec.name.clone(),
+                sweep: None,
+                provider: spec.provider.clone(),
+                created_at: self.clock.now(),
+                results_dir: results_folder(&spec, &id)?,
+                id: id.clone(),
+            },
+            state: Lifecycle::new(id, &spec, offers),
+            account: backend.provider.account()?,
+            credentials: backend.transport.credentials()?,
+            spec,
+        })
+    }
+
+    /// The lock of a new run or sweep. It is taken before the record is made, or a clean-up could
+    /// take that for an abandoned one.
+    pub(super) fn first_lock(&self, id: &RunId, mode: Mode) -> Result<DriverLock, StoreError> {
+        DriverLock::try_take(&self.store.folder(id), mode)?
+            .ok_or_else(|| format!("run {id} exists already").into())
     }
 
     /// [`plan`](Self::plan), then [`launch`](Self::launch).
@@ -174,7 +196,7 @@ fn usable(spec: &JobSpec, upload: Size, offers: Vec<Offer>) -> Result<Vec<Offer>
                 refuse(format!("{limit} allows only {} of {offer} at {}", span(life), offer.price))
             }
             (_, Some(disk)) if disk < upload => refuse(format!(
-                "the project is {upload} and the pod's disk {disk}; raise `disk`, or use `exclude`"
+                "the project needs {upload} and the pod's disk has {disk}; raise `disk`, or use `exclude`"
             )),
             _ => Ok(offer),
         }
@@ -185,7 +207,7 @@ fn usable(spec: &JobSpec, upload: Size, offers: Vec<Offer>) -> Result<Vec<Offer>
 }
 
 /// The path as it is stored: the same from any folder, and text.
-fn storable(path: &Path) -> Result<PathBuf, SpecError> {
+pub(super) fn storable(path: &Path) -> Result<PathBuf, SpecError> {
     match std::path::absolute(path) {
         Ok(path) if path.to_str().is_some() => Ok(path),
         Ok(path) => Err(SpecError::new(format!("the path {path:?} is not UTF-8"))),
@@ -193,7 +215,7 @@ fn storable(path: &Path) -> Result<PathBuf, SpecError> {
     }
 }
 
-fn results_folder(spec: &JobSpec, run: &RunId) -> Result<PathBuf, SpecError> {
+pub(super) fn results_folder(spec: &JobSpec, run: &RunId) -> Result<PathBuf, SpecError> {
     spec.out.clone().map_or_else(|| storable(&Path::new(RESULTS_FOLDER).join(run.as_str())), Ok)
 }
 

@@ -118,8 +118,8 @@ impl Lifecycle {
             Stage::Running => Work::Watch,
             Stage::Collecting => Work::Collect,
         };
-        let arm =
-            (pod.needs_arming() && !self.drive.arming_failed).then_some(Work::Arm(pod.orders));
+        let arm = ((pod.needs_arming() || pod.has_grant()) && !self.drive.arming_failed)
+            .then_some(Work::Arm(pod.orders));
         let cancelled = self.job.as_ref().is_some_and(|job| job.cancel == Cancel::Wanted);
         let cancel = (cancelled && pod.stage == Stage::Running).then_some(Work::Cancel);
         [Some(main), arm, cancel].into_iter().flatten().map(Task::Work).collect()

@@ -10,6 +10,7 @@ use crate::offer::Offer;
 use crate::outcome::{JobEnd, Obstacle, Results};
 use crate::policy::Orders;
 use crate::provider::{CreateError, PodInfo, ProviderError};
+use crate::units::Usd;
 use crate::workload::Greeting;
 
 #[derive(Debug, Clone)]
@@ -74,6 +75,8 @@ pub(crate) enum Request {
     Discard,
     /// Close the record without asking the provider.
     Forget,
+    /// Raise the cost limit to this.
+    Grant(Usd),
 }
 
 /// How far a driver goes.

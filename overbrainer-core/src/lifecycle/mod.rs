@@ -38,7 +38,7 @@ use crate::policy::{Limit, Limits};
 use crate::provider::PodInfo;
 use crate::spec::{JobSpec, Unattended};
 use crate::status::{PodFate, PodSummary};
-use crate::units::Rate;
+use crate::units::{Rate, Usd};
 
 /// All that is known about a run. It is stored as JSON, so its shape is part of the store's format.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -256,6 +256,16 @@ impl Lifecycle {
 
     fn stage(&self) -> Option<Stage> {
         self.pod().map(|pod| pod.stage)
+    }
+
+    /// Has the time limit count from before the first create call.
+    pub fn count_time_from(&mut self, began: Option<Timestamp>) {
+        self.began = began;
+    }
+
+    /// What the run has cost, with whatever pods unclear create calls may have made.
+    pub fn most_spent(&self, now: Timestamp) -> Usd {
+        self.usage(now).cost + self.doubts.reserve()
     }
 
     pub fn marker(&self) -> &Marker {

@@ -152,6 +152,14 @@ impl Pod {
         self.due(|schedule| schedule.term).map(|(at, _)| at)
     }
 
+    /// Whether it has been granted more money than its watchdog knows of.
+    pub fn has_grant(&self) -> bool {
+        self.orders
+            .by_cost
+            .zip(self.armed.by_cost)
+            .is_some_and(|(wanted, armed)| wanted.end > armed.end)
+    }
+
     /// Whether the watchdog's orders leave it more time than it should have.
     pub(super) fn needs_arming(&self) -> bool {
         let sooner = |wanted: Option<Schedule>, armed: Option<Schedule>| {
@@ -211,7 +219,7 @@ impl Pod {
         }
     }
 
-    pub(super) fn running_price(&self) -> Rate {
+    pub fn running_price(&self) -> Rate {
         self.price + self.intent.offer.storage_price
     }
 

@@ -27,7 +27,7 @@ impl Lifecycle {
     /// What is left of the limits, with room for pods that unclear create calls may have made.
     pub(super) fn budget(&self, now: Timestamp) -> Limits {
         let time = self.began.map_or(Duration::ZERO, |began| elapsed(began, now));
-        self.terms.limits.less(time, self.usage(now).cost + self.doubts.reserve())
+        self.terms.limits.less(time, self.most_spent(now))
     }
 
     pub(super) fn rent_next(&mut self, now: Timestamp) {

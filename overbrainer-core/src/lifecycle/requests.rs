@@ -7,11 +7,13 @@ use super::{Cancel, Lifecycle, Phase, Request};
 use crate::event::DeleteReason;
 use crate::outcome::Failure;
 use crate::status::PodFate;
+use crate::units::Usd;
 
 impl Lifecycle {
     pub(super) fn on_request(&mut self, now: Timestamp, request: Request) {
         match (request, &mut self.job) {
             (Request::Forget, _) => self.forget(now),
+            (Request::Grant(limit), _) => self.raise_cap(now, limit),
             (Request::Yield, _) | (Request::Interrupt, Some(_)) => self.drive.detached = true,
             (Request::Interrupt, None) => self.abort(now, DeleteReason::Interrupted),
             (_, None) => self.abort(now, DeleteReason::Requested),
@@ -37,6 +39,20 @@ impl Lifecycle {
                     self.move_on(now);
                 }
             }
+        }
+    }
+
+    /// It comes too late once the wind-down has begun.
+    fn raise_cap(&mut self, now: Timestamp, limit: Usd) {
+        let (collection, cap) = (self.collection(), self.terms.limits.cost);
+        let extra = cap.map_or(Usd::ZERO, |cap| limit.saturating_sub(cap));
+        self.terms.limits.cost = cap.map(|cap| cap + extra);
+        self.drive.arming_failed = false;
+        if let Some(pod) =
+            self.pod_mut().filter(|pod| pod.is_due(now, |schedule| schedule.term).is_none())
+        {
+            pod.intent.budget.cost = pod.intent.budget.cost.map(|cost| cost + extra);
+            pod.reconsider(collection);
         }
     }
 

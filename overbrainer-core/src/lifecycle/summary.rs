@@ -57,6 +57,7 @@ impl Lifecycle {
         RunStatus {
             id: heading.id.clone(),
             name: heading.name.clone(),
+            sweep: heading.sweep.clone(),
             provider: heading.provider.clone(),
             created_at: heading.created_at,
             phase: self.run_phase(),

@@ -47,6 +47,7 @@ impl Hello {
                 price: number("price")
                     .and_then(|micros| Usd::try_from(micros as f64 / 1e6).ok())
                     .map(Rate::per_hour),
+                started_here: fact("runner").is_some(),
                 parked_at: number("parked")
                     .map(|millis| Duration::from_millis(millis).min(LONGEST)),
             },
@@ -65,6 +66,8 @@ impl Hello {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) struct Ending {
     pub end: JobEnd,
+    /// How long it ran.
+    pub time: Option<Duration>,
     /// The final sizes of the standard output and error.
     pub log_sizes: [u64; 2],
 }
@@ -77,7 +80,13 @@ impl Ending {
             serde_json::from_value(words.next()?.into()).ok().filter(|_| exit_code.is_some());
         let end =
             JobEnd { exit_code: cause.and(exit_code), cause: cause.unwrap_or(EndCause::Lost) };
-        Some(Self { end, log_sizes: [words.next()?.parse().ok()?, words.next()?.parse().ok()?] })
+        let time =
+            words.next()?.parse().ok().map(|millis| Duration::from_millis(millis).min(LONGEST));
+        Some(Self {
+            end,
+            time,
+            log_sizes: [words.next()?.parse().ok()?, words.next()?.parse().ok()?],
+        })
     }
 }
 
@@ -104,8 +113,8 @@ mod tests {
     #[test]
     fn a_record_without_a_sound_exit_code_is_never_a_success() {
         let end = |text| Ending::parse(text).map(|ending| (ending.end.exit_code, ending.end.cause));
-        assert_eq!(end("3 exited 10 0\n"), Some((Some(3), EndCause::Exited)));
-        for text in ["- lost 0 0", "256 exited 0 0", "0 nonsense 0 0"] {
+        assert_eq!(end("3 exited 1500 10 0\n"), Some((Some(3), EndCause::Exited)));
+        for text in ["- lost - 0 0", "256 exited 1 0 0", "0 nonsense 1 0 0"] {
             assert_eq!(end(text), Some((None, EndCause::Lost)), "{text}");
         }
         assert_eq!(end("0 exited"), None);

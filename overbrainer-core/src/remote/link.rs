@@ -73,16 +73,21 @@ enum Slot {
 }
 
 pub(crate) struct Link {
+    pool: Arc<Pool>,
+    /// The words that run the agent.
+    agent: Vec<String>,
+    /// Read-locked by each blocking reader, which can outlive a dropped call.
+    readers: Arc<RwLock<()>>,
+}
+
+struct Pool {
     transport: Arc<dyn Transport>,
     endpoint: Endpoint,
     credentials: SecretString,
-    agent: String,
     idle: Mutex<VecDeque<Slot>>,
     busy: AtomicUsize,
     /// Bytes sent and received, by which the watchdog's patience is renewed.
     moved: AtomicU64,
-    /// Read-locked by each blocking reader, which can outlive a dropped call.
-    readers: Arc<RwLock<()>>,
 }
 
 /// Counts a connection as in use.
@@ -103,16 +108,26 @@ impl Link {
         readers: Arc<RwLock<()>>,
     ) -> Self {
         let (idle, busy, moved) = Default::default();
-        Self { transport, endpoint, credentials, agent, idle, busy, moved, readers }
+        let pool = Arc::new(Pool { transport, endpoint, credentials, idle, busy, moved });
+        Self { pool, agent: vec!["sh".into(), agent], readers }
+    }
+
+    /// The same connections, for calls about one task.
+    pub fn for_task(&self, name: &str, readers: Arc<RwLock<()>>) -> Self {
+        let agent = [&["env".into(), format!("OB_TASK={name}")], &self.agent[..]].concat();
+        Self { pool: self.pool.clone(), agent, readers }
     }
 
     fn idle(&self) -> MutexGuard<'_, VecDeque<Slot>> {
-        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
+        self.pool.idle.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn open(&self) -> Slot {
-        let (transport, endpoint, credentials) =
-            (self.transport.clone(), self.endpoint.clone(), self.credentials.clone());
+        let (transport, endpoint, credentials) = (
+            self.pool.transport.clone(),
+            self.pool.endpoint.clone(),
+            self.pool.credentials.clone(),
+        );
         let opening = tokio::spawn(async move { transport.connect(&endpoint, &credentials).await });
         Slot::Opening(AbortOnDropHandle::new(opening))
     }
@@ -120,7 +135,7 @@ impl Link {
     /// Starts opening connections until there are `count`, so that none is waited for later.
     pub fn warm(&self, count: usize) {
         let mut idle = self.idle();
-        let missing = count.saturating_sub(idle.len() + self.busy.load(Relaxed));
+        let missing = count.saturating_sub(idle.len() + self.pool.busy.load(Relaxed));
         idle.extend((0..missing).map(|_| self.open()));
     }
 
@@ -155,7 +170,7 @@ impl Link {
     }
 
     pub fn moved(&self) -> u64 {
-        self.moved.load(Relaxed)
+        self.pool.moved.load(Relaxed)
     }
 
     /// Waits until no reader of a dropped call can still write to a file.
@@ -165,10 +180,11 @@ impl Link {
 
     /// The command that runs the agent with these words.
     pub fn command(&self, words: &[&str]) -> String {
-        ["sh", &self.agent]
+        self.agent
             .iter()
-            .chain(words)
-            .map(|word| quote(word))
+            .map(String::as_str)
+            .chain(words.iter().copied())
+            .map(quote)
             .collect::<Vec<_>>()
             .join(" ")
     }
@@ -213,10 +229,10 @@ impl Link {
         input: impl AsyncRead + Send + Unpin,
         read: impl FnOnce(Reply) -> F,
     ) -> Result<T, Hitch> {
-        self.busy.fetch_add(1, Relaxed);
-        let _busy = Busy(&self.busy);
+        self.pool.busy.fetch_add(1, Relaxed);
+        let _busy = Busy(&self.pool.busy);
         let (sender, receiver) = tokio::io::duplex(PIPE);
-        let count = |bytes: &[u8]| _ = self.moved.fetch_add(bytes.len() as u64, Relaxed);
+        let count = |bytes: &[u8]| _ = self.pool.moved.fetch_add(bytes.len() as u64, Relaxed);
         let executing = async {
             let mut connection = self.take().await?;
             let mut errors = Head::default();

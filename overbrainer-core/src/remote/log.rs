@@ -39,6 +39,8 @@ impl Log {
     }
 
     fn open(&self) -> Result<File, Fault> {
+        crate::store::private_folder(self.path.parent().unwrap_or(&self.path))
+            .map_err(|error| self.fault(&error))?;
         File::options()
             .write(true)
             .create(true)

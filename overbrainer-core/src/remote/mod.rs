@@ -20,12 +20,15 @@ use self::scripts::quote;
 use self::session::ShellSession;
 use crate::engine::Reporter;
 use crate::event::DeleteReason;
+use crate::ids::{Marker, RunId};
 use crate::outcome::Results;
 use crate::provider::{Endpoint, Site};
-use crate::store::Record;
-use crate::transfer::{Digest, Downloads, LANES, Upload};
+use crate::spec::JobSpec;
+use crate::store::{Record, Store};
+use crate::sweep::shift::Post;
+use crate::transfer::{Digest, Downloads, LANES, Sent, Upload};
 use crate::transport::Transport;
-use crate::workload::{Fault, Greeting, Session, Target, Workload};
+use crate::workload::{Fault, Greeting, Session, Target, Task, Workload};
 
 /// One connection for each log, one that waits for the job's end, and one for everything else.
 const CONTROL_CONNECTIONS: usize = 4;
@@ -34,9 +37,11 @@ const CONTROL_CONNECTIONS: usize = 4;
 #[derive(Default)]
 pub(crate) struct Launch {
     /// The project, if it has been scanned.
-    pub upload: Option<Upload>,
+    pub upload: Option<Arc<Upload>>,
     /// `None` if some are missing from the environment.
     pub secrets: Option<BTreeMap<String, SecretString>>,
+    /// Set for a worker of a sweep.
+    pub post: Option<Post>,
 }
 
 /// Reaches the pods of one run.
@@ -95,47 +100,89 @@ pub(crate) struct Remote(Arc<Job>);
 
 /// What outlasts any one session.
 struct Job {
-    record: Record,
-    /// The store's folder, and the run's own in it.
+    run: RunId,
+    marker: Marker,
+    spec: JobSpec,
+    /// The store's folder, and the one for the log.
     home: PathBuf,
     folder: PathBuf,
     dialer: Dialer,
     reporter: Reporter,
-    upload: OnceCell<Upload>,
+    upload: OnceCell<Arc<Upload>>,
+    sent: Sent,
     secrets: Option<BTreeMap<String, SecretString>>,
     downloads: Mutex<Downloads>,
     readers: Arc<RwLock<()>>,
+    /// The jobs of a sweep that are on the pod, by their names there.
+    tasks: std::sync::Mutex<BTreeMap<String, Arc<Job>>>,
 }
 
 impl Remote {
     pub fn new(
         record: Record,
-        store: &crate::store::Store,
+        store: &Store,
         dialer: Dialer,
         launch: Launch,
         reporter: Reporter,
     ) -> Self {
-        let downloads = Mutex::new(Downloads::new(&record.heading, &record.spec, reporter.clone()));
+        let Record { heading, state, spec, .. } = record;
         Self(Arc::new(Job {
+            downloads: Mutex::new(Downloads::new(
+                &heading.id,
+                &heading.results_dir,
+                &spec,
+                reporter.clone(),
+            )),
             home: store.home().into(),
-            folder: store.folder(&record.heading.id),
-            record,
+            folder: store.folder(&heading.id),
+            run: heading.id,
+            marker: state.marker().clone(),
+            spec,
             dialer,
             reporter,
             upload: OnceCell::new_with(launch.upload),
+            sent: Sent::default(),
             secrets: launch.secrets,
-            downloads,
             readers: Arc::default(),
+            tasks: Default::default(),
         }))
     }
 }
 
 impl Job {
     /// The project, scanned anew if another process began this run.
-    async fn upload(&self) -> Result<&Upload, Fault> {
-        let (spec, home) = (self.record.spec.clone(), self.home.clone());
-        let scan = || blocking(move || Upload::scan(&spec, &home).and_then(Upload::packed));
+    async fn upload(&self) -> Result<&Arc<Upload>, Fault> {
+        let (spec, home) = (self.spec.clone(), self.home.clone());
+        let scan = || blocking(move || Upload::scan(&spec, &home)?.packed().map(Arc::new));
         self.upload.get_or_try_init(scan).await.map_err(|error| Fault::Failed(error.to_string()))
+    }
+
+    fn tasks(&self) -> std::sync::MutexGuard<'_, BTreeMap<String, Arc<Job>>> {
+        self.tasks.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+    }
+
+    fn for_task(&self, task: &Task) -> Self {
+        let reporter = self.reporter.about_job(task.number);
+        Self {
+            downloads: Mutex::new(Downloads::new(
+                &task.sweep,
+                &task.results_dir,
+                &task.spec,
+                reporter.clone(),
+            )),
+            home: self.home.clone(),
+            folder: task.log_folder.clone(),
+            run: task.sweep.clone(),
+            marker: self.marker.clone(),
+            spec: task.spec.clone(),
+            dialer: self.dialer.clone(),
+            reporter,
+            upload: OnceCell::new(),
+            sent: Sent::default(),
+            secrets: self.secrets.clone(),
+            readers: Arc::default(),
+            tasks: Default::default(),
+        }
     }
 }
 

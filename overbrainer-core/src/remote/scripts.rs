@@ -83,6 +83,7 @@ pub(crate) fn pod_request(
     let gpus = intent.offer.gpus().filter(|gpus| gpus.cuda).map_or(0, |gpus| gpus.count);
     let millis = |time: Duration| time.as_millis().to_string();
     let settings = [
+        ("OB_POD", intent.name.to_string()),
         ("OB_ORDERS", intent.orders().to_string()),
         ("OB_ASKED", intent.at.as_millisecond().to_string()),
         ("OB_BOOT_TIMEOUT", millis(spec.boot_timeout)),

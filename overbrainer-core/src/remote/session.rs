@@ -19,7 +19,7 @@ use crate::outcome::{JobEnd, Results};
 use crate::policy::Orders;
 use crate::transfer::{Destination, LANES};
 use crate::transport::TransportError;
-use crate::workload::{Fault, Session, Target};
+use crate::workload::{Fault, Session, Target, Task};
 
 /// A transfer whose connections live but move nothing for this long is begun again.
 const STALL: Duration = Duration::from_secs(300);
@@ -34,13 +34,15 @@ pub(super) struct ShellSession {
     target: Target,
     logs: [Log; 2],
     ending: OnceCell<Ending>,
+    /// For a task: the pod's own job, and the task's name.
+    within: Option<(Arc<Job>, String)>,
 }
 
 impl ShellSession {
     pub fn new(job: Arc<Job>, link: Link, hello: Hello, target: Target) -> Self {
         let logs =
             LogStream::BOTH.map(|stream| Log::new(&job.folder, stream, job.reporter.bus.clone()));
-        Self { job, link, hello, target, logs, ending: OnceCell::new() }
+        Self { job, link, hello, target, logs, ending: OnceCell::new(), within: None }
     }
 
     async fn tell(&self, words: &[&str], input: &[u8]) -> Result<(), Fault> {
@@ -52,7 +54,7 @@ impl ShellSession {
         &self,
         transfer: impl Future<Output = Result<T, Fault>>,
     ) -> Result<T, Fault> {
-        let spec = &self.job.record.spec;
+        let spec = &self.job.spec;
         let pause = (spec.retrieve_grace.min(spec.boot_timeout) / 4).min(Duration::from_secs(10));
         let beat = async {
             let (mut moved, mut moved_at) = (self.link.moved(), Instant::now());
@@ -119,6 +121,7 @@ impl Session for ShellSession {
     async fn upload(&self, time_left: Option<Duration>) -> Result<(), Fault> {
         let destination = Destination {
             link: &self.link,
+            sent: &self.job.sent,
             codec: self.hello.codec,
             identity: format!("{} {}", self.target.site.folder, self.hello.boot),
             has_project: self.hello.has_project,
@@ -132,19 +135,18 @@ impl Session for ShellSession {
 
     #[tracing::instrument(skip_all)]
     async fn start(&self) -> Result<(), Fault> {
-        let Job { record, secrets, .. } = &*self.job;
+        let Job { run, marker, spec, secrets, .. } = &*self.job;
         let missing = || {
             Fault::Failed("the job cannot be started from here, as its secrets are not set".into())
         };
-        let tag = record.state.marker().as_str();
         let launch = scripts::launch(
-            &record.spec,
-            record.heading.id.as_str(),
-            tag,
+            spec,
+            run.as_str(),
+            marker.as_str(),
             secrets.as_ref().ok_or_else(missing)?,
         );
         let launch = launch.expose_secret().as_bytes();
-        match record.spec.secrets.is_empty() {
+        match spec.secrets.is_empty() {
             true => self.tell(&["start"], launch).await,
             false => Ok(self
                 .link
@@ -187,18 +189,44 @@ impl Session for ShellSession {
     #[tracing::instrument(skip_all)]
     async fn collect(&self) -> Result<Results, Fault> {
         self.while_moving(async {
-            self.finish_logs(self.ending().await?).await?;
+            let ending = self.ending().await?;
+            self.finish_logs(ending).await?;
             let outputs = async {
                 self.job.downloads.lock().await.collect(&self.link, self.hello.codec).await
             };
             let (results, ..) =
                 tokio::try_join!(outputs, self.logs[0].sync(), self.logs[1].sync())?;
+            if results.files == 0 && self.within.is_none() && ending.end.is_success() {
+                self.job.reporter.notice("the job wrote no outputs; only what is in the folder that it starts in is collected".into());
+            }
             Ok(results)
         })
         .await
     }
 
     async fn release(&self) -> Result<(), Fault> {
+        if let Some((job, name)) = &self.within {
+            job.tasks().remove(name);
+        }
         self.tell(&["release"], b"").await
+    }
+
+    fn task(&self, task: &Task) -> Arc<dyn Session> {
+        let name = format!("{}.{}", task.number, task.attempt);
+        let job = self
+            .job
+            .tasks()
+            .entry(name.clone())
+            .or_insert_with(|| self.job.for_task(task).into())
+            .clone();
+        let link = self.link.for_task(&name, job.readers.clone());
+        Arc::new(Self {
+            within: Some((self.job.clone(), name)),
+            ..Self::new(job, link, self.hello.clone(), self.target.clone())
+        })
+    }
+
+    fn run_time(&self) -> Option<Duration> {
+        self.ending.get()?.time
     }
 }

@@ -67,20 +67,24 @@ fn parse(text: &str, name: &str) -> Result<JobSpec, SpecError> {
         }
         key.set(&mut spec, value).map_err(here)?;
     }
-    // TOML puts a key that follows `[env]` into that table, where a limit would silently be none.
+    // TOML puts a key that follows a header into that table, where a limit would silently be none.
     let misplaced = |name: &&String| {
         JobSpec::KEYS.iter().any(|key| key.name == *name) && !seen.contains(name.as_str())
     };
-    let env_header = entries.iter().map(|(typed, _)| typed).find(|typed| {
-        typed.get_ref().eq_ignore_ascii_case("env")
-            && text[..typed.span().start].trim_end().ends_with('[')
-    });
-    if let (Some(header), Some(key)) = (env_header, spec.env.keys().find(misplaced)) {
-        let message = format!(
-            "`{key}` stands below [env], which makes it a variable; move it above that line, \
-             or write env = {{ {key} = ... }} if it is one"
-        );
-        return Err(at(header.span().start, message));
+    for (table, key) in
+        [("env", spec.env.keys().find(misplaced)), ("matrix", spec.matrix.keys().find(misplaced))]
+    {
+        let header = entries.iter().map(|(typed, _)| typed).find(|typed| {
+            typed.get_ref().eq_ignore_ascii_case(table)
+                && text[..typed.span().start].trim_end().ends_with('[')
+        });
+        if let (Some(header), Some(key)) = (header, key) {
+            let message = format!(
+                "`{key}` stands below [{table}], which makes it a variable; move it above that line, \
+                 or write {table} = {{ {key} = ... }} if it is one"
+            );
+            return Err(at(header.span().start, message));
+        }
     }
     Ok(spec)
 }
@@ -157,6 +161,7 @@ mod tests {
             ("ports = [70000]", "not a port"),
             ("run = ['a', 'b']", "found a list"),
             ("[env]\nLR = 1\nmax_hours = 2", "`max_hours` stands below [env]"),
+            ("[matrix]\nLR = [1]\nrun = 'x'", "`run` stands below [matrix]"),
             ("\n\ngpu = H100", "3: not valid TOML"),
         ] {
             assert!(error(text).contains(cause), "{text}: {}", error(text));

@@ -75,6 +75,7 @@ const KEYS: &[Key] = keys! {
     retrieve_grace: One("TIME"), "How long results wait before parking [default: 5m]", read::duration;
     unattended: One("park|delete"), "What to do if nobody collects [default: park]", read::unattended;
     allow_unguarded: Switch, "Accept paid pods that cannot end themselves", read::switch;
+    matrix: Many("NAME=A,B"), "Variable that a sweep tries each value of", read::matrix;
     providers: Tables, "Each provider's own settings", read::provider_settings;
 };
 
@@ -122,16 +123,17 @@ impl JobSpec {
     pub const KEYS: &'static [Key] = KEYS;
 
     /// Sets a key from text, as a flag does. The values replace the key's own, except that `env`
-    /// adds to its variables.
+    /// and `matrix` add to their variables.
     pub fn set(&mut self, key: &str, values: &[&str]) -> Result<(), SpecError> {
         let value = match values {
             [one] => Value::from(*one),
             many => Value::from(many.to_vec()),
         };
-        let mut env = self.env.clone();
+        let (mut env, mut matrix) = (self.env.clone(), self.matrix.clone());
         Key::find(key)?.set(self, &value)?;
         env.append(&mut self.env);
-        self.env = env;
+        matrix.append(&mut self.matrix);
+        (self.env, self.matrix) = (env, matrix);
         Ok(())
     }
 }

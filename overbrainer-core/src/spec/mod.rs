@@ -80,6 +80,8 @@ pub struct JobSpec {
     pub unattended: Unattended,
     /// Accept paid pods that cannot end themselves, and so bill on if the client dies.
     pub allow_unguarded: bool,
+    /// Variables with several values each. A sweep runs the job once for each combination.
+    pub matrix: BTreeMap<String, Vec<String>>,
     /// Each provider's own settings, by provider name.
     pub providers: BTreeMap<String, serde_json::Map<String, serde_json::Value>>,
 }
@@ -159,6 +161,7 @@ impl Default for JobSpec {
             retrieve_grace: Duration::from_secs(5 * 60),
             unattended: Unattended::Park,
             allow_unguarded: false,
+            matrix: BTreeMap::new(),
             providers: BTreeMap::new(),
         }
     }
@@ -174,6 +177,11 @@ impl JobSpec {
         Limits { time: self.max_hours, cost: self.max_cost_usd }
     }
 
+    /// How many jobs its matrix stands for.
+    pub fn combinations(&self) -> usize {
+        self.matrix.values().map(Vec::len).fold(1, usize::saturating_mul)
+    }
+
     /// Checks what no single key can, and what a caller who fills in the fields bypasses.
     pub(crate) fn validate(&self) -> Result<(), SpecError> {
         let words = match &self.run {
@@ -187,15 +195,26 @@ impl JobSpec {
                 ));
             }
         };
-        for text in words.iter().chain(&self.setup).chain(self.env.values()) {
+        for text in words
+            .iter()
+            .chain(&self.setup)
+            .chain(self.env.values())
+            .chain(self.matrix.values().flatten())
+        {
             values::passable(text)
                 .map_err(|error| SpecError::new(format!("a script or variable {error}")))?;
         }
-        for name in self.env.keys().chain(&self.secrets) {
+        for name in self.env.keys().chain(&self.secrets).chain(self.matrix.keys()) {
             values::variable_name(name).map_err(|error| SpecError::new(error.0))?;
         }
         if let Some(name) = self.secrets.iter().find(|name| self.env.contains_key(*name)) {
             return Err(SpecError::new(format!("`{name}` is in both `env` and `secrets`")));
+        }
+        if let Some(name) = self.secrets.iter().find(|name| self.matrix.contains_key(*name)) {
+            return Err(SpecError::new(format!("`{name}` is in both `matrix` and `secrets`")));
+        }
+        if let Some((name, _)) = self.matrix.iter().find(|(_, values)| values.is_empty()) {
+            return Err(SpecError::new(format!("`{name}` in `matrix` has no values")));
         }
         let spans =
             [self.max_hours, self.idle_timeout, Some(self.boot_timeout), Some(self.retrieve_grace)];

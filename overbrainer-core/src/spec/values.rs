@@ -175,6 +175,20 @@ pub fn variables(value: &Value) -> Parsed<BTreeMap<String, String>> {
     Ok(pairs?.into_iter().collect())
 }
 
+/// A table of lists, or a list of `NAME=a,b`.
+pub fn matrix(value: &Value) -> Parsed<BTreeMap<String, Vec<String>>> {
+    let split = |values: String| values.split(',').map(|value| value.trim().to_owned()).collect();
+    match value {
+        Value::Table(table) => table
+            .iter()
+            .map(|(name, values)| Ok((variable_name(name)?, list(values, scalar)?)))
+            .collect(),
+        _ => {
+            Ok(variables(value)?.into_iter().map(|(name, values)| (name, split(values))).collect())
+        }
+    }
+}
+
 /// A pattern in `.gitignore` syntax, with the `./` of a shell habit read as the anchor `/`.
 pub fn pattern(value: &Value) -> Parsed<String> {
     let text = word(value)?;

@@ -1,6 +1,7 @@
 //! The run store: one SQLite file, and a folder for each run's log and lock.
 
 mod lock;
+mod sweeps;
 
 use std::fs::DirBuilder;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
@@ -14,6 +15,7 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::de::DeserializeOwned;
 
 pub(crate) use lock::{DriverLock, is_locked};
+pub(crate) use sweeps::{SweepHeading, SweepRecord};
 
 use crate::event::RunEvent;
 use crate::ids::RunId;
@@ -23,7 +25,7 @@ use crate::spec::JobSpec;
 /// Each takes the store from the format version of its index to the next.
 const MIGRATIONS: &[&str] = &[include_str!("schema.sql")];
 
-const SUMMARY: &str = "id, name, provider, created_at, results_dir, state";
+const SUMMARY: &str = "id, name, provider, created_at, results_dir, state, sweep";
 
 /// The run store cannot be read or written.
 #[derive(Debug, thiserror::Error)]
@@ -48,6 +50,7 @@ type Stored<T> = Result<T, StoreError>;
 pub(crate) struct Heading {
     pub id: RunId,
     pub name: Option<String>,
+    pub sweep: Option<RunId>,
     pub provider: String,
     pub created_at: Timestamp,
     pub results_dir: PathBuf,
@@ -117,8 +120,8 @@ impl Store {
     pub fn insert(&self, record: &Record) -> Stored<()> {
         let Record { heading, state, account, credentials, spec } = record;
         self.db().execute(
-            "INSERT INTO runs (id, name, provider, created_at, results_dir, open, state, account, credentials, spec)
-             VALUES (?, ?, ?, ?, ?, 1, ?, ?, ?, ?)",
+            "INSERT INTO runs (id, name, provider, created_at, results_dir, open, state, account, credentials, spec, sweep)
+             VALUES (?, ?, ?, ?, ?, 1, ?, ?, ?, ?, ?)",
             params![
                 heading.id.as_str(),
                 heading.name,
@@ -129,6 +132,7 @@ impl Store {
                 account,
                 credentials.expose_secret(),
                 serde_json::to_string(spec)?,
+                heading.sweep.as_ref().map(RunId::as_str),
             ],
         )?;
         Ok(())
@@ -148,11 +152,7 @@ impl Store {
         change
             .prepare_cached("UPDATE runs SET state = ?2, open = ?3, credentials = iif(?3, credentials, '') WHERE id = ?1")?
             .execute(params![run.as_str(), serde_json::to_string(state)?, state.is_open()])?;
-        for event in events {
-            change
-                .prepare_cached("INSERT INTO events (run, event) VALUES (?, ?)")?
-                .execute(params![run.as_str(), serde_json::to_string(event)?])?;
-        }
+        events.iter().try_for_each(|event| append(&change, event))?;
         change
             .prepare_cached("DELETE FROM requests WHERE run = ? AND seq <= ?")?
             .execute(params![run.as_str(), answered])?;
@@ -169,8 +169,8 @@ impl Store {
         let sql = format!("SELECT {SUMMARY}, account, credentials, spec FROM runs WHERE id = ?");
         let records = self.rows(&sql, [run.as_str()], |row| {
             let (heading, state) = summary(row)?;
-            let credentials = row.get::<_, String>(7)?.into();
-            Ok(Record { heading, state, account: row.get(6)?, credentials, spec: json(row, 8)? })
+            let credentials = row.get::<_, String>(8)?.into();
+            Ok(Record { heading, state, account: row.get(7)?, credentials, spec: json(row, 9)? })
         })?;
         Ok(records.into_iter().next())
     }
@@ -184,18 +184,17 @@ impl Store {
         self.rows(&sql, [i64::try_from(recent).unwrap_or(i64::MAX)], summary)
     }
 
-    /// The runs that `text` can mean: the one with that id; else the open ones of that name, or
+    /// The runs and sweeps that `text` can mean: the one with that id; else the open ones of that name, or
     /// the newest if none is open; else those whose id starts so.
     pub fn find(&self, text: &str) -> Stored<Vec<RunId>> {
         for condition in [
             "id = lower(?1)",
             "name = ?1 AND open",
-            "seq = (SELECT max(seq) FROM runs WHERE name = ?1)",
+            "id = (SELECT id FROM names WHERE name = ?1 ORDER BY julianday(created_at) DESC, seq DESC LIMIT 1)",
             "?1 != '' AND id >= lower(?1) AND id < lower(?1) || '~'",
         ] {
-            let sql = format!("SELECT id FROM runs WHERE {condition} ORDER BY seq DESC LIMIT 10");
-            let found =
-                self.rows(&sql, [text], |row| Ok(row.get::<_, String>(0)?.as_str().into()))?;
+            let sql = format!("SELECT id FROM names WHERE {condition} ORDER BY seq DESC LIMIT 10");
+            let found = self.rows(&sql, [text], id)?;
             if !found.is_empty() {
                 return Ok(found);
             }
@@ -204,7 +203,8 @@ impl Store {
     }
 
     pub fn events(&self, run: &RunId, after: Seq) -> Stored<Vec<(Seq, RunEvent)>> {
-        let sql = "SELECT seq, event FROM events WHERE run = ? AND seq > ? ORDER BY seq";
+        let sql = "SELECT seq, event FROM events WHERE run = ?1 AND seq > ?2
+                   UNION ALL SELECT seq, event FROM events WHERE sweep = ?1 AND seq > ?2 ORDER BY seq";
         self.rows(sql, params![run.as_str(), after], |row| Ok((row.get(0)?, json(row, 1)?)))
     }
 
@@ -217,9 +217,14 @@ impl Store {
         Ok(())
     }
 
-    pub fn requests(&self, run: &RunId, after: Seq) -> Stored<Vec<(Seq, Request)>> {
+    /// The requests after `answered`, which is moved past them.
+    pub fn take_requests(&self, run: &RunId, answered: &mut Seq) -> Vec<Request> {
         let sql = "SELECT seq, request FROM requests WHERE run = ? AND seq > ? ORDER BY seq";
-        self.rows(sql, params![run.as_str(), after], |row| Ok((row.get(0)?, json(row, 1)?)))
+        let stored = self
+            .rows(sql, params![run.as_str(), *answered], |row| Ok((row.get(0)?, json(row, 1)?)))
+            .unwrap_or_default();
+        *answered = stored.last().map_or(*answered, |(seq, _)| *seq);
+        stored.into_iter().map(|(_, request)| request).collect()
     }
 
     fn rows<T>(
@@ -232,13 +237,26 @@ impl Store {
     }
 }
 
+fn append(db: &Connection, event: &RunEvent) -> Stored<()> {
+    let sql = "INSERT INTO events (run, sweep, event) VALUES (?1, (SELECT sweep FROM runs WHERE id = ?1), ?2)";
+    Ok(db
+        .prepare_cached(sql)?
+        .execute([event.run.as_str(), &serde_json::to_string(event)?])
+        .map(drop)?)
+}
+
+fn id(row: &Row) -> Stored<RunId> {
+    Ok(row.get::<_, String>(0)?.as_str().into())
+}
+
 fn json<T: DeserializeOwned>(row: &Row, column: usize) -> Stored<T> {
     Ok(serde_json::from_str(&row.get::<_, String>(column)?)?)
 }
 
 fn summary(row: &Row) -> Stored<(Heading, Lifecycle)> {
     let heading = Heading {
-        id: row.get::<_, String>(0)?.as_str().into(),
+        id: id(row)?,
+        sweep: row.get::<_, Option<String>>(6)?.map(|id| id.as_str().into()),
         name: row.get(1)?,
         provider: row.get(2)?,
         created_at: row.get::<_, String>(3)?.parse()?,
@@ -280,6 +298,7 @@ mod tests {
         let heading = Heading {
             id: id.into(),
             name: Some(name.into()),
+            sweep: None,
             provider: "local".into(),
             created_at: Timestamp::UNIX_EPOCH,
             results_dir: "/out".into(),

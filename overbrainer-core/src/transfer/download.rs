@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::convert::Infallible;
 use std::io::{BufRead, BufReader};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,7 +23,6 @@ use crate::ids::RunId;
 use crate::outcome::Results;
 use crate::remote::link::{Hitch, Link, blocking};
 use crate::spec::JobSpec;
-use crate::store::Heading;
 use crate::units::Size;
 use crate::workload::Fault;
 
@@ -75,11 +75,11 @@ fn total<'a>(entries: impl IntoIterator<Item = &'a Entry>) -> u64 {
 }
 
 impl Downloads {
-    pub fn new(heading: &Heading, spec: &JobSpec, reporter: Reporter) -> Self {
+    pub fn new(run: &RunId, results: &Path, spec: &JobSpec, reporter: Reporter) -> Self {
         Self {
-            run: heading.id.clone(),
+            run: run.clone(),
             outputs: spec.outputs.as_slice().into(),
-            staging: Arc::new(Staging::new(&heading.results_dir, &heading.id)),
+            staging: Arc::new(Staging::new(results, run)),
             reporter,
             whole: None,
             speed: ASSUMED_SPEED,

@@ -23,4 +23,4 @@ pub(crate) use lanes::LANES;
 pub(crate) use piece::Digest;
 pub use scan::ProjectError;
 pub(crate) use scan::RESULTS_FOLDER;
-pub(crate) use upload::{Destination, Upload};
+pub(crate) use upload::{Destination, Sent, Upload};

@@ -205,8 +205,6 @@ pub fn select(listing: &Listing, outputs: &[String]) -> Selection {
         some_of(outward.map(|link| &link.path)).map(|names| {
             format!("links that lead out of the job's folder come without their targets: {names}")
         }),
-        (entries.is_empty() && listing.run_began.is_some())
-            .then(|| "the job wrote no outputs; only what is in the folder that it starts in is collected".into()),
         (listing.unsafe_names > 0).then(|| {
             format!(
                 "the pod named {} paths outside the job's folder, which are ignored",

@@ -73,7 +73,11 @@ impl Workload for Cloud {
             };
             match unfit.filter(|_| target.prove) {
                 Some(reason) => Err(Fault::Unfit(reason, format!("{flaw:?}"))),
-                None => Ok(Greeting { price, parked_at: folder.parked.map(Duration::from_millis) }),
+                None => Ok(Greeting {
+                    price,
+                    parked_at: folder.parked.map(Duration::from_millis),
+                    started_here: false,
+                }),
             }
         };
         let greeting = session.verb("hello", hello).await?;
@@ -270,6 +274,10 @@ impl simulation::Session for Session {
             Ok(Results { files: 1, bytes: whole, complete: true })
         })
         .await
+    }
+
+    fn task(&self, _: &simulation::Task) -> Arc<dyn simulation::Session> {
+        todo!()
     }
 
     async fn release(&self) -> Result<(), Fault> {

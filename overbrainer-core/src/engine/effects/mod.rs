@@ -18,7 +18,7 @@ use crate::lifecycle::{Action, Input, Intent, Lifecycle, Mode, News, Pod, Task};
 use crate::offer::{Needs, Offer, Retention};
 use crate::outcome::Obstacle;
 use crate::provider::{CreateError, Endpoint, PodInfo, ProviderError, Site};
-use crate::remote::scripts::{pod_request, quote};
+use crate::remote::scripts::pod_request;
 use crate::spec::GpuSpec;
 use crate::store::{Record, Store};
 use crate::units::elapsed;
@@ -48,14 +48,6 @@ impl Subject<'_> {
     fn on_volume(&self) -> bool {
         self.pod.intent.offer.retention == Retention::Volume
     }
-}
-
-/// Shell text for a pod's first boot on a volume. The orders on record there count from another
-/// pod's create call, and would let this one outlive its budget, or end it in mid-download.
-fn drop_inherited_orders(site: &Site, intent: &Intent) -> String {
-    let record = |name: &str| quote(&format!("{}/records/{name}", site.folder));
-    let (orders, visited) = (record("orders"), record(intent.name.as_str()));
-    format!("[ -e {visited} ] || {{ rm -f {orders}; true >{visited}; }}\n")
 }
 
 impl Effects {
@@ -129,12 +121,16 @@ impl Effects {
         self.adopt_account().map_err(CreateError::Refused)?;
         let site = provider.site(state.home().unwrap_or(&intent.name));
         let is_collector = state.home().is_some();
-        let mut request =
-            pod_request(&self.record.spec, state.marker(), intent, &site, boot, is_collector);
-        if is_collector {
-            request.script.insert_str(0, &drop_inherited_orders(&site, intent));
-        }
-        provider.create(&request).await
+        provider
+            .create(&pod_request(
+                &self.record.spec,
+                state.marker(),
+                intent,
+                &site,
+                boot,
+                is_collector,
+            ))
+            .await
     }
 
     /// Whether the credentials in use are known to see the run's pods.

@@ -10,6 +10,7 @@ use crate::ids::PodId;
 use crate::lifecycle::{News, Work};
 use crate::outcome::Obstacle;
 use crate::provider::{Endpoint, PodState};
+use crate::remote::scripts::BACKSTOP_DELAY;
 use crate::transport::TransportError;
 use crate::units::elapsed;
 use crate::workload::{Fault, Session};
@@ -120,7 +121,17 @@ impl Effects {
         session: &dyn Session,
     ) -> Result<News, Fault> {
         Ok(match work {
-            Work::Arm(orders) => session.arm(orders).await.map(|()| News::Armed(orders))?,
+            Work::Arm(orders) => {
+                // First, or the provider would stop a pod whose watchdog lets the job run on.
+                if let Some(end) = subject.pod.deadline().filter(|_| subject.pod.has_grant()) {
+                    let postponed = self
+                        .backend
+                        .provider
+                        .postpone(&subject.pod.id, elapsed(self.clock.now(), end) + BACKSTOP_DELAY);
+                    postponed.await.map_err(|error| Fault::Failed(error.to_string()))?;
+                }
+                session.arm(orders).await.map(|()| News::Armed(orders))?
+            }
             Work::Upload => {
                 let time_left = subject.pod.wind_down_at().map(|at| elapsed(self.clock.now(), at));
                 session.upload(time_left).await.map(|()| News::Uploaded)?

@@ -89,7 +89,8 @@ echo "overbrainer: booting"
 rm -rf "$OB_SCRATCH"
 mkdir -p "${OB_SCRATCH%/*}" && mkdir -m 700 "$OB_SCRATCH"
 ob_now
-ob_read "$records/orders" || line=$OB_ORDERS
+ob_write "$OB_SCRATCH/pod" "$OB_POD"
+ob_read "$records/orders.$OB_POD" || line=$OB_ORDERS
 ob_write "$OB_SCRATCH/orders" "$line"
 ob_write "$OB_SCRATCH/boot" "$now"
 ob_write "$OB_SCRATCH/path" "$PATH"

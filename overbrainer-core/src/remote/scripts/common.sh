@@ -5,15 +5,21 @@
 #   project/             the job's working folder
 #   records/started/     exists from the moment that the job may have started
 #   records/stamp        when `run` began, on the disk's clock, or "-" if it has not
-#   records/exit         "CODE CAUSE"
+#   records/exit         "CODE CAUSE MILLISECONDS"
 #   records/std*.log     the job's output
-#   records/orders       orders that replace those of the create call
+#   records/orders.POD   orders that replace those of that pod's create call
 #   records/parked       the age at which the watchdog last parked the pod
+#   tasks/NAME/          a job of a sweep, with a project/ and records/ of its own
+#   spare/               a copy of project/, made ahead for the next such job
 #
 # $OB_SCRATCH lasts for one boot. Flags in it are empty files, which a full disk still takes.
 
-records=$OB_FOLDER/records
-project=$OB_FOLDER/project
+# Set for a call about a job of a sweep. Those run one at a time, after the pod's own.
+task=${OB_TASK:+tasks/$OB_TASK}
+records=$OB_FOLDER/${task:+$task/}records
+project=$OB_FOLDER/${task:+$task/}project
+# What is one job's own in the scratch folder.
+own=$OB_SCRATCH${task:+/$task}
 
 # Sets `now` to milliseconds on a clock that is never set, where there is one.
 ob_now() {

@@ -6,7 +6,7 @@ verb_hello() {
   ob_now
   [ -e "$OB_SCRATCH/origin.client" ] || ob_write "$OB_SCRATCH/origin.client" $((now - $1))
   verb_beat
-  [ -e "$OB_SCRATCH/alive" ] || ob_note_start
+  [ -e "$own/alive" ] || ob_note_start
   [ -e "$OB_SCRATCH/tools" ] || find_tools >"$OB_SCRATCH/tools.$$" || exit
   [ -e "$OB_SCRATCH/tools" ] || mv "$OB_SCRATCH/tools.$$" "$OB_SCRATCH/tools"
   # shellcheck disable=SC1091
@@ -15,7 +15,7 @@ verb_hello() {
     [ -e "$OB_SCRATCH/proof" ] && [ -e "$OB_SCRATCH/gpus" ] && break
     sleep 0.01
   done
-  for fact in boot failed proof gpus price; do
+  for fact in boot failed proof gpus price runner; do
     if ob_read "$OB_SCRATCH/$fact"; then printf '%s %s\n' "$fact" "$line"; fi
   done
   if ob_read "$records/parked"; then echo "parked $line"; fi
@@ -30,7 +30,7 @@ verb_beat() {
 
 # arm ORDERS
 verb_arm() {
-  ob_write "$OB_SCRATCH/orders" "$1" && ob_write "$records/orders" "$1"
+  ob_write "$OB_SCRATCH/orders" "$1" && ob_read "$OB_SCRATCH/pod" && ob_write "$records/orders.$line" "$1"
 }
 
 # Reads the job from stdin, and starts it unless it ever was.
@@ -38,36 +38,40 @@ verb_start() {
   launch=$(cat)
   eval "$launch"
   [ -n "$ob_launch_is_whole" ] || fail "the job arrived incomplete"
-  [ -d "$project" ] || [ -d "$records/started" ] || fail "the project is no longer on the pod"
+  [ -z "$task" ] || mkdir -p "$records" "$own"
+  [ -d "$OB_FOLDER/project" ] || [ -d "$records/started" ] || fail "the project is no longer on the pod"
   # The runner holds this pipe open, so its end of file says that the runner is gone.
-  [ -p "$OB_SCRATCH/alive" ] || mkfifo "$OB_SCRATCH/alive"
-  exec 9<>"$OB_SCRATCH/alive"
+  [ -p "$own/alive" ] || mkfifo "$own/alive"
+  exec 9<>"$own/alive"
   if ! mkdir "$records/started" 2>/dev/null; then
     [ -d "$records/started" ] || fail "cannot write to $records"
     return 0
   fi
   ob_write "$OB_SCRATCH/tag" "$ob_tag"
+  # Other reasons to stop hold for the whole pod.
+  [ ! -e "$OB_SCRATCH/stop.idle" ] || rm -f "$OB_SCRATCH/stop.idle"
   # Redirected by exec, or the shell would keep copies that hold the connection open.
   (exec </dev/null >/dev/null 2>&1; run_job) &
-  ob_write "$OB_SCRATCH/runner" $!
+  ob_write "$OB_SCRATCH/runner" "$! ${task:-.}"
   true >"$OB_SCRATCH/started"
 }
 
-# Waits for the job's end, and prints "CODE CAUSE STDOUT_BYTES STDERR_BYTES".
+# Waits for the job's end, and prints "CODE CAUSE MILLISECONDS STDOUT_BYTES STDERR_BYTES".
 verb_wait() {
   # A job that has not started by now never may, as it is about to be reported lost.
+  [ -z "$task" ] || mkdir -p "$records"
   if mkdir "$records/started" 2>/dev/null; then echo - >"$records/stamp"; fi
   ob_note_start
-  if [ -p "$OB_SCRATCH/alive" ]; then
+  if [ -p "$own/alive" ]; then
     # Opened for writing too at first, or the open would wait for a runner that is gone.
-    exec 3<>"$OB_SCRATCH/alive"
-    exec 4<"$OB_SCRATCH/alive" 3>&-
+    exec 3<>"$own/alive"
+    exec 4<"$own/alive" 3>&-
     read -r _ <&4
   fi
-  if ! ob_read "$OB_SCRATCH/exit" && ! ob_read "$records/exit"; then
+  if ! ob_read "$own/exit" && ! ob_read "$records/exit"; then
     ob_kill_job
     await_job 200
-    line="- lost"
+    line="- lost -"
   fi
   echo "$line$(log_sizes)"
 }
@@ -94,8 +98,13 @@ verb_rest() {
 }
 
 verb_release() {
-  cd / && rm -rf "$OB_FOLDER"
-  true >"$OB_SCRATCH/released"
+  cd / || exit
+  if [ -n "$task" ]; then
+    rm -rf "${OB_FOLDER:?}/$task" "$own"
+  else
+    rm -rf "$OB_FOLDER"
+    true >"$OB_SCRATCH/released"
+  fi
 }
 
 # shell [COMMAND]: for the user, in the job's folder and the image's environment.

@@ -52,8 +52,8 @@ run_step() {
 # Copies a pipe to a log. The job never holds the file, which `echo >/dev/stderr` would empty. If
 # the disk fills, the pipe is still drained, and its last lines are kept in memory.
 pump() {
-  { tee -a "$records/$1" <"$OB_SCRATCH/$1.pipe" || true >"$OB_SCRATCH/$1.cut"; } |
-    tail -c 65536 >"$OB_SCRATCH/$1.tail"
+  { tee -a "$records/$1" <"$own/$1.pipe" || true >"$own/$1.cut"; } |
+    tail -c 65536 >"$own/$1.tail"
 }
 
 log_sizes() {
@@ -68,7 +68,7 @@ watch_idleness() {
   [ "$pause" -le 10 ] || pause=10
   ob_now
   active=$now sizes=
-  while [ ! -e "$OB_SCRATCH/exit" ] && [ -d "$OB_SCRATCH" ]; do
+  while [ ! -e "$own/exit" ] && [ -d "$OB_SCRATCH" ]; do
     previous=$sizes sizes=$(log_sizes)
     ob_now
     if [ "$sizes" != "$previous" ] ||
@@ -123,7 +123,7 @@ end_processes() {
     await_job 200
   fi
   # Their numbers can now be given to other processes.
-  rm -f "$OB_SCRATCH"/group.*
+  rm -f "$OB_SCRATCH"/group.* "$OB_SCRATCH"/spared.*
 }
 
 # File times move in ticks. Whatever `run` writes must come in a later tick than the stamp.
@@ -141,21 +141,40 @@ disk_is_full() {
   [ "$1" -ne 0 ]
 }
 
+make_spare() {
+  rm -rf "$OB_FOLDER/spare.new"
+  # Some network disks refuse to keep owners and modes.
+  cp -a "$OB_FOLDER/project" "$OB_FOLDER/spare.new" 2>/dev/null ||
+    { rm -rf "$OB_FOLDER/spare.new" && cp -RP "$OB_FOLDER/project" "$OB_FOLDER/spare.new"; } || return
+  mv "$OB_FOLDER/spare.new" "$OB_FOLDER/spare"
+}
+
+# Gives a job of a sweep its clean copy of the project, and has the next one made meanwhile.
+copy_project() {
+  while [ -d "$OB_SCRATCH/copying" ]; do sleep 0.02; done
+  { [ -d "$OB_FOLDER/spare" ] || make_spare; } && mv "$OB_FOLDER/spare" "$project" || return
+  mkdir "$OB_SCRATCH/copying"
+  (exec 2>/dev/null 7>&- 8>&- 9>&-; make_spare; rmdir "$OB_SCRATCH/copying") &
+}
+
 run_job() {
   trap '' HUP
   kills=$(oom_kills)
   # Given up at the end, so that a full disk has room for the record.
   dd if=/dev/zero of="$records/ballast" bs=65536 count=8 2>/dev/null
   echo - >"$records/stamp"
-  mkfifo "$OB_SCRATCH/stdout.log.pipe" "$OB_SCRATCH/stderr.log.pipe"
+  mkfifo "$own/stdout.log.pipe" "$own/stderr.log.pipe"
   pump stdout.log 9>&- &
   pumps=$!
   pump stderr.log 9>&- &
   pumps="$pumps $!"
-  exec 7>"$OB_SCRATCH/stdout.log.pipe" 8>"$OB_SCRATCH/stderr.log.pipe"
+  exec 7>"$own/stdout.log.pipe" 8>"$own/stderr.log.pipe"
   [ -z "$ob_idle" ] || (exec 7>&- 8>&- 9>&-; watch_idleness) &
 
   code=0 cause=exited
+  [ -z "$task" ] || copy_project 2>&8 || { code=125; mkdir -p "$project"; }
+  ob_now
+  began=$now
   [ -z "$ob_has_setup" ] || run_step setup
   if [ "$code" -eq 0 ] && ! ob_stopping; then
     stamp
@@ -163,6 +182,8 @@ run_job() {
   else
     cause=setup_failed
   fi
+  ob_now
+  took=$((now - began))
   ob_stopping
   ended_by=$stop
   end_processes
@@ -184,10 +205,10 @@ run_job() {
   fi
   rm -f "$records/ballast"
   for log in stdout.log stderr.log; do
-    [ -e "$OB_SCRATCH/$log.cut" ] || continue
+    [ -e "$own/$log.cut" ] || continue
     { printf '\n[overbrainer: the disk filled up, so output is missing here; its end follows]\n'
-      cat "$OB_SCRATCH/$log.tail"; } >>"$records/$log"
+      cat "$own/$log.tail"; } >>"$records/$log"
   done
-  ob_write "$records/exit" "$code $cause"
-  ob_write "$OB_SCRATCH/exit" "$code $cause"
+  ob_write "$records/exit" "$code $cause $took"
+  ob_write "$own/exit" "$code $cause $took"
 }

@@ -30,7 +30,8 @@ delete_pod() {
   delete_after=$((now + 3000))
 }
 
-# park_pod WHY [LAST]: with LAST, a failure to park is followed by deletion.
+# park_pod WHY [LAST]: with LAST, a refusal to park is followed by deletion, and so is a minute of
+# other failures.
 park_pod() {
   [ "$now" -ge "$park_after" ] || [ "$2" != "$tried" ] || return 0
   tried=$2
@@ -38,12 +39,17 @@ park_pod() {
   [ -z "$accepted" ] || [ "$now" -ge $((accepted + 120000)) ] || return 0
   echo "overbrainer: parking this pod: $1"
   briefly 2 ob_write "$records/parked" "$age"
-  if [ -z "$accepted" ] && pod_park; then
-    accepted=$now
-    return
+  answer=2
+  if [ -z "$accepted" ]; then
+    pod_park && accepted=$now && return
+    answer=$?
   fi
   [ -n "$was_parked" ] || briefly 0 rm -f "$records/parked"
-  if [ -n "$2" ]; then delete_pod "it cannot be parked"; else accepted=; fi
+  if [ -z "$2" ]; then
+    accepted=
+  elif [ "$answer" -eq 2 ] || [ $((now - ${last_since:=$now})) -ge 60000 ]; then
+    delete_pod "it cannot be parked"
+  fi
   ob_now
   park_after=$((now + 3000))
 }
@@ -149,7 +155,7 @@ watch_results() {
 
 ob_now
 booted=$now delete_after=0 park_after=0 orders=$OB_ORDERS
-origin='' billed='' heard='' ended='' termed='' tried='' accepted='' failed='' runner='' killer=''
+origin='' billed='' heard='' ended='' termed='' tried='' accepted='' failed='' runner='' killer='' last_since=''
 had_job='' was_parked=''
 if [ -e "$OB_SCRATCH/started" ]; then had_job=1; fi
 if [ -e "$records/parked" ]; then was_parked=1; fi
@@ -163,12 +169,13 @@ while :; do
     heard=$now
   fi
   # Remembered, so that a job which clears out the scratch folder does not look unstarted.
-  if [ -z "$started" ] && [ -e "$OB_SCRATCH/started" ]; then
-    started=1 ended=$now
-    ob_read "$OB_SCRATCH/runner" && runner=$line
-  fi
+  if [ -z "$started" ] && [ -e "$OB_SCRATCH/started" ]; then started=1 ended=$now; fi
+  # Its process id, and where its own part of the scratch folder is.
+  if ob_read "$OB_SCRATCH/runner" && [ "$line" != "$runner" ]; then runner=$line ended=$now termed=''; fi
   running=
-  if [ -n "$runner" ] && [ ! -e "$OB_SCRATCH/exit" ] && kill -0 "$runner" 2>/dev/null; then running=1; fi
+  if [ -n "$runner" ] && [ ! -e "$OB_SCRATCH/${runner#* }/exit" ] && kill -0 "${runner% *}" 2>/dev/null; then
+    running=1
+  fi
 
   if [ -e "$OB_SCRATCH/released" ]; then
     delete_pod "the client is done with it"

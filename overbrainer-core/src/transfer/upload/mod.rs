@@ -8,7 +8,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-pub(crate) use send::Destination;
+pub(crate) use send::{Destination, Sent};
 
 use self::pack::Pack;
 use super::codec::{Codec, is_compressible};
@@ -30,7 +30,6 @@ pub(crate) struct Upload {
     for_volume: bool,
     /// Links that lead nowhere on the pod.
     outward_links: Vec<PathBuf>,
-    sent: Mutex<send::Sent>,
 }
 
 struct Part {
@@ -83,15 +82,7 @@ impl Upload {
             Piece::split(file.source.size).map(|piece| Content::Piece(file.clone(), piece))
         });
         let parts = packs.chain(pieces).map(|content| Part { content, digest: None }).collect();
-        Ok(Self {
-            root,
-            parts,
-            large,
-            files,
-            for_volume: spec.volume.is_some(),
-            outward_links,
-            sent: Mutex::default(),
-        })
+        Ok(Self { root, parts, large, files, for_volume: spec.volume.is_some(), outward_links })
     }
 
     /// Packs and hashes ahead, and makes sure that every file can be read.

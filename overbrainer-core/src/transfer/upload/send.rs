@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::fmt::Write;
-use std::sync::{Arc, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
@@ -26,6 +26,7 @@ const TRIAL: Duration = Duration::from_secs(15);
 /// The pod that receives an upload.
 pub(crate) struct Destination<'a> {
     pub link: &'a Link,
+    pub sent: &'a Sent,
     pub codec: Codec,
     /// Changes whenever what was sent before may be gone.
     pub identity: String,
@@ -37,7 +38,10 @@ pub(crate) struct Destination<'a> {
 
 /// The parts that a destination has confirmed, so that a new connection picks up from there.
 #[derive(Default)]
-pub(super) struct Sent {
+pub(crate) struct Sent(Mutex<Confirmed>);
+
+#[derive(Default)]
+struct Confirmed {
     to: String,
     parts: HashSet<usize>,
 }
@@ -65,11 +69,13 @@ fn confirm(answer: &str, expected: Digest) -> Result<(), Hitch> {
     }
 }
 
-impl Upload {
-    fn sent(&self) -> MutexGuard<'_, Sent> {
-        self.sent.lock().unwrap_or_else(PoisonError::into_inner)
+impl Sent {
+    fn lock(&self) -> MutexGuard<'_, Confirmed> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
 
+impl Upload {
     pub async fn send(
         &self,
         to: Destination<'_>,
@@ -78,9 +84,9 @@ impl Upload {
     ) -> Result<(), Fault> {
         let meter = Meter::new(self.size().bytes(), Some((Transfer::Upload, reporter.bus.clone())));
         let mut waiting: Vec<usize> = {
-            let mut sent = self.sent();
+            let mut sent = to.sent.lock();
             if sent.to != to.identity {
-                *sent = Sent { to: to.identity.clone(), parts: HashSet::new() };
+                *sent = Confirmed { to: to.identity.clone(), parts: HashSet::new() };
             }
             meter.add(sent.parts.iter().map(|n| self.parts[*n].bytes()).sum());
             (0..self.parts.len()).filter(|n| !sent.parts.contains(n)).collect()
@@ -93,7 +99,7 @@ impl Upload {
             Sender { upload: self, to, cached: cached.lines().map(String::from).collect(), meter };
         let parts = lanes::each(&waiting, |n| async {
             sender.send(&self.parts[*n]).await?;
-            self.sent().parts.insert(*n);
+            sender.to.sent.lock().parts.insert(*n);
             Ok(())
         });
         tokio::select! {

@@ -1,6 +1,10 @@
 //! Chooses among offers. Pure.
 
+mod bounds;
+
 use std::collections::BTreeMap;
+
+pub use bounds::Bounds;
 
 use crate::offer::{Accelerators, Needs, Offer};
 use crate::spec::{GpuSpec, closest};
