@@ -11,6 +11,7 @@ mod events;
 mod fleet;
 mod handle;
 mod plan;
+mod sizes;
 mod sweeps;
 #[cfg(test)]
 mod tests;

@@ -6,6 +6,8 @@ use std::collections::BTreeMap;
 
 pub use bounds::Bounds;
 
+pub use crate::spec::{Config, Override, Share};
+
 use crate::offer::{Accelerators, Needs, Offer};
 use crate::spec::{GpuSpec, closest};
 use crate::units::Rate;

@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
+use serde::de::DeserializeOwned;
 use toml::{Spanned, Value};
 
 use super::{JobSpec, Key, SpecError};
@@ -15,20 +16,7 @@ impl JobSpec {
     /// Reads a job file of at most 1 MB. Its folder becomes the project.
     pub fn load(path: impl AsRef<Path>) -> Result<Self, SpecError> {
         let path = path.as_ref();
-        let name = path.display().to_string();
-        let refuse = |message: String| SpecError { place: Some(name.clone()), message };
-        let mut bytes = Vec::new();
-        File::open(path)
-            .and_then(|file| file.take(LARGEST_FILE + 1).read_to_end(&mut bytes))
-            .map_err(|error| refuse(format!("cannot read the job file: {error}")))?;
-        if bytes.len() as u64 > LARGEST_FILE {
-            return Err(refuse("a job file can be 1 MB at most".into()));
-        }
-        let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
-        if malformed {
-            return Err(refuse("the job file is not UTF-8 text; save it as UTF-8".into()));
-        }
-        let mut spec = parse(&text, &name)?;
+        let mut spec = parse(&read(path, "job file")?, &path.display().to_string())?;
         if let Some(folder) = path.parent().filter(|folder| !folder.as_os_str().is_empty()) {
             spec.project = folder.into();
         }
@@ -45,15 +33,38 @@ impl std::str::FromStr for JobSpec {
     }
 }
 
-fn parse(text: &str, name: &str) -> Result<JobSpec, SpecError> {
-    let at = |offset: usize, message: String| {
-        let line = 1 + text.bytes().take(offset).filter(|byte| *byte == b'\n').count();
-        SpecError { place: Some(format!("{name}:{line}")), message }
-    };
-    let table: BTreeMap<Spanned<String>, Value> = toml::from_str(text).map_err(|error| {
+/// The text of a file of at most 1 MB, as editors save it. `kind` is what errors call it.
+pub(super) fn read(path: &Path, kind: &str) -> Result<String, SpecError> {
+    let refuse = |message: String| SpecError { place: Some(path.display().to_string()), message };
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(LARGEST_FILE + 1).read_to_end(&mut bytes))
+        .map_err(|error| refuse(format!("cannot read the {kind}: {error}")))?;
+    if bytes.len() as u64 > LARGEST_FILE {
+        return Err(refuse(format!("a {kind} can be 1 MB at most")));
+    }
+    match encoding_rs::UTF_8.decode(&bytes) {
+        (_, _, true) => Err(refuse(format!("the {kind} is not UTF-8 text; save it as UTF-8"))),
+        (text, _, false) => Ok(text.into_owned()),
+    }
+}
+
+/// An error on the line of the file `name` that holds `offset`.
+fn located(text: &str, name: &str, offset: usize, message: String) -> SpecError {
+    let line = 1 + text.bytes().take(offset).filter(|byte| *byte == b'\n').count();
+    SpecError { place: Some(format!("{name}:{line}")), message }
+}
+
+pub(super) fn document<T: DeserializeOwned>(text: &str, name: &str) -> Result<T, SpecError> {
+    toml::from_str(text).map_err(|error| {
         let offset = error.span().map_or(0, |span| span.start);
-        at(offset, format!("not valid TOML: {}", error.message().trim()))
-    })?;
+        located(text, name, offset, format!("not valid TOML: {}", error.message().trim()))
+    })
+}
+
+fn parse(text: &str, name: &str) -> Result<JobSpec, SpecError> {
+    let at = |offset, message| located(text, name, offset, message);
+    let table: BTreeMap<Spanned<String>, Value> = document(text, name)?;
     let mut entries = Vec::from_iter(table);
     entries.sort_by_key(|(typed, _)| typed.span().start);
 

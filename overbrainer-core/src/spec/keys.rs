@@ -94,21 +94,28 @@ const ELSEWHERE: &[(&str, &str)] = &[
     ("timeout", "max_hours"),
 ];
 
+/// A key's name, which may be typed in any letter case and with `-` for `_`.
+pub(super) fn normal(typed: &str) -> String {
+    typed.trim().to_lowercase().replace('-', "_")
+}
+
+/// The error for a key that is none of `names`, and that is likely a slip for `meant`.
+pub(super) fn unknown(typed: &str, meant: Option<&str>, names: &[&str]) -> String {
+    match meant.or_else(|| closest(&normal(typed), names.iter().copied())) {
+        Some(meant) => format!("unknown key `{typed}`; did you mean `{meant}`?"),
+        None => format!("unknown key `{typed}`; the keys are {}", names.join(", ")),
+    }
+}
+
 impl Key {
-    /// The key that `typed` names, in any letter case and with `-` for `_`.
+    /// The key that `typed` names.
     pub(super) fn find(typed: &str) -> Result<&'static Self, SpecError> {
-        let name = typed.trim().to_lowercase().replace('-', "_");
+        let name = normal(typed);
         KEYS.iter().find(|key| key.name == name).ok_or_else(|| {
             let synonym =
                 ELSEWHERE.iter().find(|(theirs, _)| *theirs == name).map(|(_, ours)| *ours);
-            let names = || KEYS.iter().map(|key| key.name);
-            SpecError::new(match synonym.or_else(|| closest(&name, names())) {
-                Some(meant) => format!("unknown key `{typed}`; did you mean `{meant}`?"),
-                None => format!(
-                    "unknown key `{typed}`; the keys are {}",
-                    Vec::from_iter(names()).join(", ")
-                ),
-            })
+            let names = Vec::from_iter(KEYS.iter().map(|key| key.name));
+            SpecError::new(unknown(typed, synonym, &names))
         })
     }
 

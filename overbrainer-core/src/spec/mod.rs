@@ -1,5 +1,6 @@
 //! What the user asks for: the job, the pod that it needs, and its limits.
 
+mod config;
 mod file;
 mod gpu;
 mod keys;
@@ -11,6 +12,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+pub use config::{Config, Override, Share};
 pub use gpu::GpuSpec;
 pub use keys::{Key, KeyKind};
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 use toml::Value;
 
 use super::{Command, PortForward, Unattended};
-use crate::units::{LONGEST, ParseError, Rate, Usd};
+use crate::units::{LONGEST, ParseError, Rate, Size, Usd};
 
 type Parsed<T> = Result<T, ParseError>;
 
@@ -86,10 +86,23 @@ pub fn money(value: &Value) -> Parsed<Usd> {
 }
 
 pub fn rate(value: &Value) -> Parsed<Rate> {
+    money(&per_hour(value)?).map(Rate::per_hour)
+}
+
+/// What something costs, as opposed to a limit on that.
+pub fn price(value: &Value) -> Parsed<Rate> {
+    match parsed(&per_hour(value)?)? {
+        Usd::ZERO => refuse("it must be more than zero"),
+        amount => Ok(Rate::per_hour(amount)),
+    }
+}
+
+/// The amount of `0.40/h`.
+fn per_hour(value: &Value) -> Parsed<Value> {
     let text = word(value)?.to_lowercase();
     let amount =
         ["/h", "/hr", "/hour"].iter().find_map(|unit| text.strip_suffix(unit)).unwrap_or(&text);
-    money(&amount.into()).map(Rate::per_hour)
+    Ok(amount.into())
 }
 
 pub fn bounded(span: Duration) -> Parsed<Duration> {
@@ -240,4 +253,9 @@ pub fn provider_settings(
             Ok((name.to_lowercase(), table.clone().try_into().map_err(|_| expected())?))
         })
         .collect()
+}
+
+/// The memory of a GPU. Vendors write GB for what is GiB, and catalogs follow them.
+pub fn vram(value: &Value) -> Parsed<Size> {
+    word(value)?.to_lowercase().replace("gib", "gb").parse()
 }
