@@ -4,6 +4,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use overbrainer_core::{ProviderError, span};
+use reqwest::header::{HeaderMap, HeaderValue};
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
@@ -11,6 +12,11 @@ use crate::budget::{Budget, Priority, Report};
 
 /// Long enough to sit out the minute window, but no other.
 const PATIENCE: Duration = Duration::from_secs(70);
+
+/// By Tokio's clock, which is the system's unless a test has paused it.
+fn now() -> Instant {
+    tokio::time::Instant::now().into_std()
+}
 
 pub(crate) struct Gate {
     budget: Mutex<Budget>,
@@ -28,7 +34,7 @@ pub(crate) struct Ticket<'a> {
 
 impl Gate {
     pub fn new() -> Self {
-        let budget = Mutex::new(Budget::new(Instant::now()));
+        let budget = Mutex::new(Budget::new(now()));
         Self { budget, queues: Default::default(), settled: Notify::new() }
     }
 
@@ -36,7 +42,7 @@ impl Gate {
         let turn = async {
             let _head = self.queues[priority as usize].lock().await;
             loop {
-                let (news, now) = (self.settled.notified(), Instant::now());
+                let (news, now) = (self.settled.notified(), now());
                 let verdict = self.budget().admit(now, priority);
                 match verdict {
                     Ok(()) => return Ok(Ticket { gate: self, sent: now, report: None }),
@@ -65,7 +71,35 @@ impl Ticket<'_> {
 
 impl Drop for Ticket<'_> {
     fn drop(&mut self) {
-        self.gate.budget().settle(self.sent, Instant::now(), self.report.as_ref());
+        self.gate.budget().settle(self.sent, now(), self.report.as_ref());
         self.gate.settled.notify_waiters();
+    }
+}
+
+/// The pacing of requests by itself, for a simulated cloud to stand behind.
+#[doc(hidden)]
+pub struct Pacer(Gate);
+
+impl Default for Pacer {
+    fn default() -> Self {
+        Self(Gate::new())
+    }
+}
+
+impl Pacer {
+    /// Waits for its turn and then for `reply`, which gives a `RateLimit` header.
+    pub async fn send(
+        &self,
+        is_urgent: bool,
+        reply: impl Future<Output = String>,
+    ) -> Result<(), ProviderError> {
+        let ticket =
+            self.0.enter(if is_urgent { Priority::Urgent } else { Priority::Poll }).await?;
+        let mut headers = HeaderMap::new();
+        if let Ok(left) = HeaderValue::from_str(&reply.await) {
+            headers.insert("ratelimit", left);
+        }
+        ticket.answered(Report::read(200, &headers));
+        Ok(())
     }
 }

@@ -16,6 +16,7 @@
 
 mod access;
 mod api;
+mod billing;
 mod budget;
 mod clock;
 mod console;
@@ -29,11 +30,16 @@ mod reply;
 mod settings;
 mod site;
 
+#[doc(hidden)]
+pub use gate::Pacer;
+
 use std::fmt;
 use std::sync::OnceLock;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use jiff::Timestamp;
+use overbrainer_core::overview::Bill;
 use overbrainer_core::{
     Console, CreateError, Needs, Offer, PodId, PodInfo, PodName, PodRequest, Provider,
     ProviderError, Site,
@@ -125,5 +131,9 @@ impl Provider for Runpod {
 
     async fn console(&self, pod: &PodId) -> Result<Console, ProviderError> {
         console::console(self.api()?, pod).await
+    }
+
+    async fn bill(&self, since: Timestamp) -> Result<Option<Bill>, ProviderError> {
+        billing::bill(self.api()?, since).await.map(Some)
     }
 }

@@ -7,7 +7,7 @@ use overbrainer_core::{JobSpec, Offer, Rate, Usd};
 use overbrainer_testkit::sim::{Cloud, CrashPoint, Return, Scenario, run_seeds};
 
 fn crash_everywhere(returns: [(u64, Return); 2]) {
-    for scenario in Scenario::fixed() {
+    for scenario in Scenario::fixed().into_iter().chain([Scenario::fixed_sweep()]) {
         let uncrashed = scenario.run().unwrap_or_else(|failure| panic!("{failure}"));
         assert!(uncrashed.collected && uncrashed.crash_points > 20, "{scenario:?}: {uncrashed:?}");
         for number in 1..=uncrashed.crash_points {
@@ -31,28 +31,39 @@ fn a_crash_at_any_step_breaks_no_promise_if_only_gc_or_nobody_comes() {
     crash_everywhere([(30, Return::Gc), (0, Return::Never)]);
 }
 
-#[test]
-fn the_promises_hold_under_seeded_mixes_of_faults() {
-    const SEEDS: u64 = 2000;
+fn play_seeds(scenario: fn(u64) -> Scenario, seeds: u64, flags: &str) {
     let reports = Mutex::new(Vec::new());
-    run_seeds(0..SEEDS, None, |outcome| {
+    run_seeds(scenario, 0..seeds, None, |outcome| {
         let passed = outcome.is_ok();
         reports.lock().unwrap().push(outcome);
         passed
     });
     let reports: Result<Vec<_>, _> = reports.into_inner().unwrap().into_iter().collect();
     let reports = reports.unwrap_or_else(|failure| {
-        panic!("{failure}\nreplay it with `cargo run --bin overbrainer-sim -- --seed SEED`")
+        panic!("{failure}\nreplay it with `cargo run --bin overbrainer-sim -- {flags} SEED`")
     });
-    assert_eq!(reports.len() as u64, SEEDS);
+    assert_eq!(reports.len() as u64, seeds);
     // An engine that never rented anything would keep every promise.
     assert!(reports.iter().filter(|report| report.collected).count() > reports.len() / 3);
+}
+
+#[test]
+fn the_promises_hold_under_seeded_mixes_of_faults() {
+    play_seeds(Scenario::seeded, 2000, "--seed");
+}
+
+#[test]
+fn a_sweep_keeps_its_bounds_and_its_results_under_seeded_mixes_of_faults() {
+    play_seeds(Scenario::seeded_sweep, 300, "--sweeps --seed");
 }
 
 #[test]
 fn a_seed_replays_exactly() {
     for seed in 0..40 {
         assert_eq!(Scenario::seeded(seed).trace(), Scenario::seeded(seed).trace());
+    }
+    for seed in 0..10 {
+        assert_eq!(Scenario::seeded_sweep(seed).trace(), Scenario::seeded_sweep(seed).trace());
     }
 }
 

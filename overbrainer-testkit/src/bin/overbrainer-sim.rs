@@ -20,6 +20,9 @@ struct Args {
     /// Replay this seed alone, and print all that happens.
     #[arg(long, conflicts_with_all = ["seeds", "from"])]
     seed: Option<u64>,
+    /// Make sweeps of the seeds, in place of single runs.
+    #[arg(long)]
+    sweeps: bool,
     /// How many threads to use [default: one for each core].
     #[arg(long, value_name = "N")]
     threads: Option<NonZero<usize>>,
@@ -30,12 +33,13 @@ struct Args {
 
 fn main() -> ExitCode {
     let args = Args::parse();
-    let passed = args.seed.map_or_else(|| sweep(&args), replay);
+    let scenario = if args.sweeps { Scenario::seeded_sweep } else { Scenario::seeded };
+    let passed =
+        args.seed.map_or_else(|| play_all(&args, scenario), |seed| replay(&scenario(seed)));
     if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
-fn replay(seed: u64) -> bool {
-    let scenario = Scenario::seeded(seed);
+fn replay(scenario: &Scenario) -> bool {
     let (outcome, trace) = scenario.trace();
     println!("{scenario:?}\n{}", trace.join("\n"));
     match &outcome {
@@ -45,12 +49,10 @@ fn replay(seed: u64) -> bool {
     outcome.is_ok()
 }
 
-fn sweep(args: &Args) -> bool {
+fn play_all(args: &Args, scenario: fn(u64) -> Scenario) -> bool {
     let (began, [passed, collected, failed]) = (Instant::now(), <[AtomicU64; 3]>::default());
-    run_seeds(
-        args.from..args.from.saturating_add(args.seeds),
-        args.threads,
-        |outcome| match outcome {
+    run_seeds(scenario, args.from..args.from.saturating_add(args.seeds), args.threads, |outcome| {
+        match outcome {
             Ok(report) => {
                 collected.fetch_add(report.collected.into(), Relaxed);
                 let count = passed.fetch_add(1, Relaxed) + 1;
@@ -63,15 +65,15 @@ fn sweep(args: &Args) -> bool {
                 println!("{failure}");
                 failed.fetch_add(1, Relaxed) + 1 < args.max_failures
             }
-        },
-    );
+        }
+    });
     let [passed, collected, failed] = [passed, collected, failed].map(AtomicU64::into_inner);
     let seconds = began.elapsed().as_secs_f64();
     println!(
         "{passed} seeds passed ({collected} with results) and {failed} failed in {seconds:.1} s"
     );
     if failed > 0 {
-        println!("replay one with --seed SEED");
+        println!("replay one with {}--seed SEED", if args.sweeps { "--sweeps " } else { "" });
     }
     failed == 0
 }

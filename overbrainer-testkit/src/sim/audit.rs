@@ -1,9 +1,10 @@
 //! Judges the promises by what the cloud sees, and never by the run's record. Every exemption is
-//! in this file, and is listed in `docs/simulation.md`.
+//! in this file or in [`sweep_audit`](super::sweep_audit), and is listed in `docs/simulation.md`.
 
 use overbrainer_core::{JobSpec, Marker, Rate, Unattended};
 
 use super::pod::{Flaw, Pod};
+use super::sweep_audit::SweepAudit;
 use super::weather::Spell;
 use super::world::World;
 use super::{HOUR, MINUTE, Ms, SECOND, millis};
@@ -32,6 +33,10 @@ pub(super) enum Actor {
 pub(super) struct Audit {
     /// What the user asked for, for each of the cloud's runs.
     pub spec: JobSpec,
+    /// Set if those runs are the workers of one sweep, so that the limits are for all together.
+    pub sweep: Option<SweepAudit>,
+    /// How often a pod could not be had as it was offered, or reached, or was taken away.
+    pub rebuffs: u32,
     /// Whether the user has asked for the pod's removal, and has given up its results.
     pub removed: bool,
     pub discarded: bool,
@@ -57,6 +62,7 @@ pub(super) struct Ledger {
     pub doubted: u128,
     pub was_uploaded: bool,
     pub starts: u32,
+    pub pods: Vec<usize>,
 }
 
 #[derive(Default)]
@@ -68,6 +74,13 @@ pub(super) struct PodFile {
     pub is_on_record: bool,
     pub contacted: bool,
     pub is_twin: bool,
+    /// Whether its create call had no clear answer.
+    pub is_unclear: bool,
+    /// When its container first started, and when it last stopped billing.
+    pub booted: Option<Ms>,
+    pub ended: Option<Ms>,
+    /// What it has cost as a worker of a sweep.
+    pub billed: u128,
     /// Whether verified results came home from it.
     pub delivered: bool,
     /// What has been counted for it beyond the reserve for an unclear create call.
@@ -102,16 +115,18 @@ impl Audit {
                 doubted: 0,
                 was_uploaded: false,
                 starts: 0,
+                pods: Vec::new(),
             });
             self.ledgers.len() - 1
         })
     }
 
     fn deadline(&self, run: usize) -> Option<Ms> {
-        self.spec.max_hours.map(|time| self.ledgers[run].began + millis(time))
+        let first = if self.sweep.is_some() { 0 } else { run };
+        self.spec.max_hours.map(|time| self.ledgers[first].began + millis(time))
     }
 
-    fn cap(&self) -> Option<u128> {
+    pub fn cap(&self) -> Option<u128> {
         self.spec.max_cost_usd.map(|cap| money(Rate::per_hour(cap), HOUR))
     }
 
@@ -120,7 +135,8 @@ impl Audit {
     }
 
     pub fn is_past_cap(&self, run: usize) -> bool {
-        self.cap().is_some_and(|cap| self.ledgers[run].counted > cap)
+        let counted = self.sweep.as_ref().map_or(self.ledgers[run].counted, |sweep| sweep.counted);
+        self.cap().is_some_and(|cap| counted > cap)
     }
 }
 
@@ -137,7 +153,11 @@ impl World {
         if to <= self.now {
             return;
         }
+        if self.audit.sweep.as_ref().is_some_and(|sweep| sweep.skips_bills) {
+            return self.now = to;
+        }
         let billing = Vec::from_iter(self.billing());
+        self.judge_fleet(&billing);
         for &(at, run) in &billing {
             self.track_guards(at, to);
             let (rate, uncounted) = (self.pods[at].rate(), self.uncounted_until(at, run));
@@ -149,6 +169,7 @@ impl World {
             file.unforeseeable += if file.is_twin { counted } else { counted - reserved };
             self.audit.ledgers[run].billed += money(rate, to - self.now);
             self.audit.ledgers[run].counted += counted;
+            self.bill_sweep(at, to);
         }
         self.now = to;
         for (at, run) in billing {
@@ -209,7 +230,7 @@ impl World {
     }
 
     /// Until when a pod may bill past a limit.
-    fn excused_until(&self, at: usize) -> Ms {
+    pub(super) fn excused_until(&self, at: usize) -> Ms {
         let (pod, file, spec) = (&self.pods[at], &self.audit.files[at], &self.audit.spec);
         let nobody_can_end_it = file.unguarded_until.min(file.unattended_until);
         let Some(visit) = &file.visit else { return nobody_can_end_it };
@@ -236,7 +257,7 @@ impl World {
     /// Whether its run has gone on to a later create call, or to its twin.
     fn is_spare(&self, at: usize, run: usize) -> bool {
         let rank = |at: usize| (self.audit.files[at].contacted, at);
-        let mut own = self.pods.iter().enumerate().filter(|(_, pod)| pod.run == Some(run));
+        let mut own = self.audit.ledgers[run].pods.iter().map(|&at| (at, &self.pods[at]));
         own.any(|(other, pod)| {
             rank(other) > rank(at)
                 && (pod.bills() || (other > at && pod.name != self.pods[at].name))
@@ -262,6 +283,9 @@ impl World {
             audit.spec.max_hours.zip(audit.deadline(run)).is_some_and(|(time, deadline)| {
                 self.now + (millis(time) / 10).min(10 * MINUTE) >= deadline
             });
+        if audit.sweep.is_some() {
+            return by_time || self.is_near_its_share(at);
+        }
         let pods = self.pods.iter().zip(&audit.files).filter(|(pod, _)| pod.run == Some(run));
         let feared = pods
             .map(|(pod, file)| money(pod.rate(), file.seen_gone.unwrap_or(self.now) - pod.asked))
@@ -285,9 +309,11 @@ impl World {
             folder.path.is_none() && (unparkable || opted_out) && self.is_near_limit(at, run);
         let is_idle = pod.container().is_some_and(|container| container.runs_until.is_none());
         let lapsed = opted_out && by == Actor::Watchdog && is_idle && folder.path.is_none();
-        let is_kept =
-            audit.spec.keep_pod && !audit.removed && folder.has_outputs && folder.path.is_none();
-        if folder.is_precious() && !limit_wins && !lapsed {
+        let is_kept = audit.spec.keep_pod
+            && !audit.removed
+            && folder.own.has_outputs
+            && folder.path.is_none();
+        if self.holds_results(pod.folder) && !limit_wins && !lapsed {
             self.violate(format!(
                 "promise 2: {by:?} destroyed the uncollected results of pod-{at}"
             ));

@@ -1,15 +1,16 @@
 //! The handle on a simulated cloud.
 
 use std::path::Path;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use jiff::Timestamp;
 use overbrainer_core::{Engine, Error, Marker, Offer, PodId, PodName, Rate, Usd};
-use tokio::sync::Notify;
 use tokio::time::{Instant, timeout};
 
 use super::process::Process;
+use super::quotas::Quotas;
 use super::session::NoTransport;
 use super::world::World;
 use super::{DAY, HOUR, Ms, millis};
@@ -50,12 +51,13 @@ pub struct Cloud {
     shared: Arc<Shared>,
     /// The simulated process that calls through this handle.
     pub(super) caller: Option<Arc<Process>>,
+    /// Set if its requests are counted and paced.
+    pub(super) quotas: Option<Arc<Quotas>>,
 }
 
 struct Shared {
     world: Mutex<World>,
     epoch: Instant,
-    changed: Notify,
 }
 
 /// What a crashing process unwinds with.
@@ -71,9 +73,8 @@ impl Cloud {
     }
 
     pub(super) fn of(world: World) -> Self {
-        let shared =
-            Shared { world: Mutex::new(world), epoch: Instant::now(), changed: Notify::new() };
-        Self { shared: Arc::new(shared), caller: None }
+        let shared = Shared { world: Mutex::new(world), epoch: Instant::now() };
+        Self { shared: Arc::new(shared), caller: None, quotas: None }
     }
 
     /// An engine on the run store in `home` that rents from this cloud, and lives by its clock.
@@ -114,29 +115,26 @@ impl Cloud {
         millis(at.duration_since(EPOCH).unsigned_abs())
     }
 
-    fn peek<T>(&self, look: impl FnOnce(&mut World) -> T) -> T {
-        let mut world = self.shared.world.lock().unwrap_or_else(PoisonError::into_inner);
-        world.advance(millis(self.shared.epoch.elapsed()));
-        look(&mut world)
-    }
-
     /// Looks at the world as it is now, and perhaps changes it.
     pub(super) fn with<T>(&self, change: impl FnOnce(&mut World) -> T) -> T {
-        let outcome = self.peek(change);
-        self.shared.changed.notify_waiters();
-        outcome
+        let mut world = self.shared.world.lock().unwrap_or_else(PoisonError::into_inner);
+        world.advance(millis(self.shared.epoch.elapsed()));
+        change(&mut world)
     }
 
-    /// Waits until `find` finds something.
-    pub(super) async fn until<T>(&self, find: impl Fn(&World) -> Option<T>) -> T {
+    /// Waits until `find` finds something about that pod, or about the way to it.
+    pub(super) async fn until<T>(&self, pod: usize, find: impl Fn(&mut World) -> Option<T>) -> T {
+        let bell = self.with(|world| world.pods[pod].bell.clone());
         loop {
-            let (found, pause) = self.peek(|world| {
-                (find(world), world.next_event().map_or(DAY, |at| (at - world.now).min(DAY)))
+            let (found, pause) = self.with(|world| {
+                let events = [world.pods[pod].next_event(), world.weather.next_change(world.now)];
+                let next = events.into_iter().flatten().min();
+                (find(world), next.map_or(DAY, |at| at.saturating_sub(world.now).clamp(1, DAY)))
             });
             if let Some(found) = found {
                 return found;
             }
-            let _ = timeout(Duration::from_millis(pause), self.shared.changed.notified()).await;
+            let _ = timeout(Duration::from_millis(pause), bell.notified()).await;
         }
     }
 
@@ -144,16 +142,19 @@ impl Cloud {
     /// on the spot, whereas an aborted task could still take another step.
     pub(super) fn crash_point(&self, side: &str, effect: &str) {
         let Some(caller) = &self.caller else { return };
-        let crashes = self.with(|world| {
-            caller.show_up(world);
-            world.points += 1;
-            let crashes = world.crash_at == Some(world.points);
-            if crashes {
-                world.note(format_args!("{caller} crashes {side} {effect}"));
-            }
-            crashes
-        });
+        let crashes = caller.has_crashed.load(Relaxed)
+            || self.with(|world| {
+                caller.show_up(world);
+                world.points += 1;
+                let crashes = world.crash_at == Some(world.points);
+                if crashes {
+                    world.note(format_args!("{caller} crashes {side} {effect}"));
+                }
+                crashes
+            });
         if crashes {
+            // Its other tasks live on until the unwinding reaches their owner.
+            caller.has_crashed.store(true, Relaxed);
             std::panic::resume_unwind(Box::new(Crash));
         }
     }

@@ -11,19 +11,24 @@
 
 mod audit;
 mod cloud;
+mod fleet;
 mod pod;
 mod process;
 mod provider;
+mod quotas;
 mod scenario;
 mod seeds;
 mod session;
 mod story;
+mod sweep_audit;
+mod sweeps;
 mod verdict;
 mod watchdog;
 mod weather;
 mod world;
 
 pub use cloud::Cloud;
+pub use fleet::{Fleet, FleetReport};
 pub use scenario::{CrashPoint, Return, Scenario};
 pub use seeds::run_seeds;
 pub use verdict::{Failure, Report};

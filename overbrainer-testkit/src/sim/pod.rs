@@ -1,8 +1,12 @@
 //! A simulated pod, and the folder that holds its job.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
 use overbrainer_core::{
     Endpoint, JobEnd, Marker, Offer, PodId, PodInfo, PodName, PodState, Rate, Retention,
 };
+use tokio::sync::Notify;
 
 use super::Ms;
 use super::watchdog::{Container, Orders, Settings};
@@ -18,8 +22,6 @@ pub(super) struct Pod {
     pub price: Rate,
     /// None for a pod that was not given our boot script.
     pub settings: Option<Settings>,
-    /// Whether its first boot removes the orders that another pod left in its folder.
-    pub drops_orders: bool,
     pub folder: usize,
     pub asked: Ms,
     pub listed: Ms,
@@ -35,6 +37,8 @@ pub(super) struct Pod {
     pub boots: u16,
     /// Until when the provider still shows a pod that was stopped or deleted as it was.
     pub lingers: Ms,
+    /// Rung when it is changed from outside, for those who wait for its job.
+    pub bell: Arc<Notify>,
 }
 
 pub(super) enum Power {
@@ -66,21 +70,42 @@ pub(super) struct Folder {
     /// Set on a network volume, where pods share it.
     pub path: Option<String>,
     pub uploaded: bool,
+    /// The later orders of each pod that has had this folder.
+    pub orders: BTreeMap<usize, Orders>,
+    pub parked: Option<Ms>,
+    pub own: Records,
+    pub tasks: BTreeMap<Attempt, Records>,
+}
+
+/// The number of a sweep's job, and which attempt at it this is.
+pub(super) type Attempt = (usize, u32);
+
+/// What a folder holds of one job.
+#[derive(Default)]
+pub(super) struct Records {
     /// `records/started`, which is also made for a job that is declared lost.
     pub started: bool,
     pub exit: Option<JobEnd>,
-    pub orders: Option<Orders>,
-    pub parked: Option<Ms>,
-    /// Whether a job really ran in it, and whether its outputs have been verified at home.
+    /// Whether a job really ran, and whether its outputs have been verified at home.
     pub has_outputs: bool,
     pub collected: bool,
     /// How much of the download is done.
     pub fetched: Ms,
 }
 
-impl Folder {
+impl Records {
     pub fn is_precious(&self) -> bool {
         self.has_outputs && !self.collected
+    }
+}
+
+impl Folder {
+    /// Those of a sweep's job, or else of the run's own.
+    pub fn records(&mut self, task: Option<Attempt>) -> &mut Records {
+        match task {
+            Some(task) => self.tasks.entry(task).or_default(),
+            None => &mut self.own,
+        }
     }
 }
 
@@ -94,7 +119,6 @@ impl Pod {
             price: offer.price,
             offer,
             settings: None,
-            drops_orders: false,
             folder,
             asked: now,
             listed: now,
@@ -105,6 +129,7 @@ impl Pod {
             backstop: None,
             boots: 0,
             lingers: 0,
+            bell: Arc::default(),
         }
     }
 
@@ -130,6 +155,12 @@ impl Pod {
             Power::Up(container) => Some(container),
             _ => None,
         }
+    }
+
+    /// Those that its watchdog obeys, or will once it runs.
+    pub fn orders(&self, at: usize, folder: &Folder) -> Option<Orders> {
+        let later = self.container().map_or(folder.orders.get(&at).copied(), |up| up.orders);
+        later.or(self.settings.map(|settings| settings.orders))
     }
 
     pub fn next_event(&self) -> Option<Ms> {

@@ -4,10 +4,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use overbrainer_core::{Control, Engine, Error, JobSpec, Mode, Removal, RunStatus};
+use overbrainer_core::{Control, Engine, Error, JobSpec, Mode, Removal, RunStatus, SweepSpec};
 use tokio::sync::watch;
 
 use super::Cloud;
+use super::pod::Pod;
 use super::world::World;
 
 /// What the user typed.
@@ -29,6 +30,7 @@ pub(super) struct Process {
     pub is_stranger: bool,
     /// Whether it counts among the live clients. One that only waits for the lock does not.
     is_counted: AtomicBool,
+    pub has_crashed: AtomicBool,
 }
 
 impl Process {
@@ -51,6 +53,8 @@ pub(super) struct Machine {
     pub cloud: Cloud,
     pub home: PathBuf,
     pub spec: JobSpec,
+    /// Set if the commands are for this, and not for a single run.
+    pub sweep: Option<SweepSpec>,
     /// Reads the store between processes, and drives nothing.
     pub reader: Engine,
     /// Where Ctrl-C goes.
@@ -76,45 +80,98 @@ impl Machine {
         self.reader.runs(1).ok()?.pop()
     }
 
+    /// Whether anything is left to attach to or to clean up.
+    pub fn is_open(&self) -> bool {
+        self.reader.runs(0).is_ok_and(|open| !open.is_empty())
+            || self.reader.sweeps(0).is_ok_and(|open| !open.is_empty())
+    }
+
     /// Judges promise 3. A run closes only as its driver ends, and never opens again, so a look
     /// after each process covers every moment.
     pub fn judge_record(&self) {
-        if self.status().is_some_and(|status| status.open) {
-            return;
-        }
+        let open = self.reader.runs(0).unwrap_or_default();
+        let is_forgotten = |pod: &&Pod| {
+            let is_its_run = |run: &RunStatus| pod.name.as_str().contains(run.id.as_str());
+            pod.run.is_some() && !pod.is_deleted() && !open.iter().any(is_its_run)
+        };
         self.cloud.with(|world| {
-            if let Some(pod) = world.pods.iter().find(|pod| pod.run.is_some() && !pod.is_deleted())
-            {
-                world.violate(format!("promise 3: {} exists, and no run is open", pod.id));
+            if let Some(pod) = world.pods.iter().find(is_forgotten) {
+                world.violate(format!("promise 3: {} exists, and its run is not open", pod.id));
             }
         });
     }
 
     /// Runs a command and, as the command line does, a follower if it leaves work undone.
     pub async fn execute(self, command: Command, is_stranger: bool) {
-        let status = self.process(command, is_stranger).await;
+        let wants_driver = self.process(command, is_stranger).await;
         let follows = matches!(command, Command::Run | Command::Attach | Command::Cancel);
-        if follows && !is_stranger && status.is_some_and(|status| status.wants_driver()) {
+        if follows && !is_stranger && wants_driver {
             self.process(Command::Follow, false).await;
         }
     }
 
-    pub async fn process(&self, command: Command, is_stranger: bool) -> Option<RunStatus> {
+    /// Returns whether it leaves work for a follower.
+    pub async fn process(&self, command: Command, is_stranger: bool) -> bool {
         let collects = command == Command::Attach;
-        let process =
-            Arc::new(Process { command, collects, is_stranger, is_counted: false.into() });
+        let process = Arc::new(Process {
+            command,
+            collects,
+            is_stranger,
+            is_counted: false.into(),
+            has_crashed: false.into(),
+        });
         self.cloud.with(|world| world.note(format_args!("{process} starts")));
         let (_exit, mut cloud) = (Exit(self, process.clone()), self.cloud.clone());
         cloud.caller = Some(process);
-        let outcome = async { self.perform(command, &cloud.engine(&self.home)?).await }.await;
-        self.cloud.with(|world| match &outcome {
-            Ok(Some(RunStatus { phase, failure, obstacle, .. })) => {
-                world.note(format_args!("`{command:?}` ends: {phase}, {failure:?}, {obstacle:?}"));
+        let outcome = async {
+            let engine = cloud.engine(&self.home)?;
+            if let Some(sweep) = &self.sweep {
+                return self.perform_for_sweep(command, &engine, sweep).await;
             }
-            Ok(None) => {}
-            Err(error) => world.note(format_args!("`{command:?}` fails: {error}")),
-        });
-        outcome.ok().flatten()
+            let Some(run) = self.perform(command, &engine).await? else { return Ok(false) };
+            let RunStatus { phase, failure, obstacle, .. } = &run;
+            self.cloud.with(|world| {
+                world.note(format_args!("`{command:?}` ends: {phase}, {failure:?}, {obstacle:?}"));
+            });
+            Ok(run.wants_driver())
+        };
+        outcome.await.unwrap_or_else(|error| {
+            self.cloud.with(|world| world.note(format_args!("`{command:?}` fails: {error}")));
+            false
+        })
+    }
+
+    async fn perform_for_sweep(
+        &self,
+        command: Command,
+        engine: &Engine,
+        spec: &SweepSpec,
+    ) -> Result<bool, Error> {
+        let sweep = match (command, self.reader.sweeps(1)?.pop()) {
+            (Command::Run, _) => {
+                engine.launch_sweep(engine.plan_sweep(spec.clone()).await?).await?
+            }
+            (Command::Gc, _) => return engine.gc(false).await.map(|_| false),
+            (_, None) => return Ok(false),
+            (Command::Attach, Some(sweep)) => engine.attach_sweep(&sweep.id, Mode::Collect)?,
+            (Command::Follow, Some(sweep)) => engine.attach_sweep(&sweep.id, Mode::Background)?,
+            (Command::Cancel, Some(sweep)) => {
+                self.cloud.with(World::note_cancel);
+                engine.cancel_sweep(&sweep.id)?
+            }
+            (Command::Remove(_), _) => {
+                self.perform(command, engine).await?;
+                return Ok(false);
+            }
+        };
+        if matches!(command, Command::Run | Command::Attach) {
+            self.foreground.send_replace(Some(sweep.control()));
+        }
+        let sweep = sweep.wait().await?;
+        let workers = sweep.workers.iter().map(|run| (run.phase, &run.failure, &run.obstacle));
+        let workers = Vec::from_iter(workers);
+        self.cloud.with(|world| world.note(format_args!("`{command:?}` ends: {workers:?}")));
+        Ok(sweep.wants_driver())
     }
 
     async fn perform(&self, command: Command, engine: &Engine) -> Result<Option<RunStatus>, Error> {

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use overbrainer_core::{
-    CreateError, Needs, Offer, PodId, PodInfo, PodName, PodRequest, Provider, ProviderError, Site,
+    Console, CreateError, Needs, Offer, PodId, PodInfo, PodName, PodRequest, Provider,
+    ProviderError, Site,
 };
 use tokio::time::sleep;
 
@@ -35,6 +36,7 @@ fn expired() -> ProviderError {
 
 impl World {
     fn fate(&mut self, error_chance: u8) -> Fate {
+        self.audit.rebuffs += u32::from(self.weather.blocks_clients(self.now));
         let cut_off =
             [Spell::Outage, Spell::Offline].iter().any(|spell| self.weather.has(*spell, self.now));
         if cut_off || self.chance(error_chance) {
@@ -72,7 +74,7 @@ impl World {
     fn begin_spending(&mut self, at: usize, asked_for: bool) {
         let Some(run) = self.pods[at].run else { return };
         let is_visit =
-            self.folders[self.pods[at].folder].started || self.pods[at].boots > 0 || asked_for;
+            self.folders[self.pods[at].folder].own.started || self.pods[at].boots > 0 || asked_for;
         self.audit.files[at].visit = is_visit.then_some(Visit { since: self.now, asked_for });
         if (self.audit.is_past_deadline(run, self.now) || self.audit.is_past_cap(run)) && !asked_for
         {
@@ -108,8 +110,10 @@ impl World {
             let born = self.now + self.rng.u64(1..=latest);
             let at = self.make(request, born, price);
             self.audit.files[at].is_twin = pods > 1;
+            self.audit.files[at].is_unclear = error.is_some();
             self.begin_spending(at, collects && may_have_job);
         }
+        self.audit.rebuffs += u32::from(error.is_some() || price > request.offer.price);
         (delay, error.map_or_else(|| Ok(self.pods.len() - 1), Err))
     }
 }
@@ -130,6 +134,7 @@ impl Cloud {
         effect: impl FnOnce(&mut World) -> Result<T, ProviderError>,
     ) -> Result<T, ProviderError> {
         self.crash_point("before", name);
+        self.request(matches!(name, "delete" | "park" | "resume" | "postpone")).await?;
         sleep(LATENCY).await;
         let (delay, answer) = self.with(|world| {
             let (delay, answer) = match world.fate(world.weather.api_error) {
@@ -168,6 +173,7 @@ impl Provider for Cloud {
 
     async fn create(&self, request: &PodRequest) -> Result<PodInfo, CreateError> {
         if self.is_stranger() {
+            self.with(|world| world.audit.rebuffs += 1);
             return Err(CreateError::Refused(ProviderError::NoCredit("no credit".into())));
         }
         // From here until a clear answer, the client must take it that the call made a pod.
@@ -178,6 +184,7 @@ impl Provider for Cloud {
             (run, reserve)
         });
         self.crash_point("before", "create");
+        self.request(true).await.map_err(CreateError::Refused)?;
 
         let (delay, outcome) = self.with(|world| world.take_order(request, self.collects()));
         self.crash_point("during", "create");
@@ -195,9 +202,28 @@ impl Provider for Cloud {
 
     async fn inspect(&self, pod: &PodId) -> Result<Option<PodInfo>, ProviderError> {
         let find = |world: &World| world.find(pod).filter(|_| !self.is_stranger());
-        self.call("inspect", |world| Ok(find(world).and_then(|at| world.reveal(at)).map(Brief)))
-            .await
-            .map(|info| info.map(|Brief(info)| info))
+        let look = |world: &mut World| Ok(find(world).and_then(|at| world.reveal(at)).map(Brief));
+        let info = self.call("inspect", look).await?;
+        if info.is_none() {
+            self.read_twice().await?;
+        }
+        Ok(info.map(|Brief(info)| info))
+    }
+
+    async fn console(&self, _: &PodId) -> Result<Console, ProviderError> {
+        self.read_twice().await.map(|()| Console::default())
+    }
+
+    async fn postpone(&self, pod: &PodId, backstop: Duration) -> Result<(), ProviderError> {
+        self.call("postpone", |world| {
+            let at = world.touch(pod).filter(|_| !self.is_stranger());
+            let at = at.ok_or_else(|| ProviderError::Refused(format!("{pod} is unknown")))?;
+            let pod = &mut world.pods[at];
+            pod.backstop = pod.backstop.map(|_| world.now + millis(backstop));
+            pod.bell.notify_waiters();
+            Ok(())
+        })
+        .await
     }
 
     async fn list(&self) -> Result<Vec<PodInfo>, ProviderError> {

@@ -3,19 +3,21 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use overbrainer_core::{JobSpec, Offer, Rate, Removal, Retention, Unattended, Usd};
+use overbrainer_core::{JobSpec, Offer, Rate, Removal, Retention, SweepSpec, Unattended, Usd};
 
 use super::process::Command;
 use super::weather::Weather;
 use super::world::Job;
 use super::{Cloud, DAY, HOUR, MINUTE, Ms, SECOND, spread};
 
-/// One run, from its start until everything has settled. It plays out the same way each time.
+/// One run or sweep, from its start until everything has settled. It plays out the same way each time.
 #[derive(Debug, Clone)]
 pub struct Scenario {
     pub(super) name: String,
     pub(super) seed: u64,
     pub(super) spec: JobSpec,
+    /// Set for a sweep, whose jobs all have the limits and timeouts of `spec`.
+    pub(super) sweep: Option<SweepSpec>,
     pub(super) offers: Vec<Offer>,
     pub(super) has_timer: bool,
     pub(super) job: Job,
@@ -72,7 +74,20 @@ pub(super) enum Act {
     DiskFreed,
 }
 
-fn offer(name: &str, cents: u64, retention: Retention) -> Offer {
+impl Act {
+    /// Whether it can cost a worker its pod before that has run a job.
+    pub fn harms_pods(self) -> bool {
+        matches!(
+            self,
+            Self::ConsoleDelete
+                | Self::ConsoleStop
+                | Self::RestartContainer
+                | Self::DiskFull { store: true }
+        )
+    }
+}
+
+pub(super) fn offer(name: &str, cents: u64, retention: Retention) -> Offer {
     let mut offer = Offer::new(name, Rate::per_hour(Usd::from_cents(cents)));
     offer.storage_price = Rate::per_hour(Usd::from_micros(5000));
     offer.retention = retention;
@@ -80,10 +95,10 @@ fn offer(name: &str, cents: u64, retention: Retention) -> Offer {
     offer
 }
 
-const PARKS: Retention = Retention::Parks(Rate::per_hour(Usd::from_micros(10_000)));
+pub(super) const PARKS: Retention = Retention::Parks(Rate::per_hour(Usd::from_micros(10_000)));
 
 impl Scenario {
-    fn calm(name: &str, retention: Retention) -> Self {
+    pub(super) fn calm(name: &str, retention: Retention) -> Self {
         let mut spec = JobSpec::new("/", "true");
         spec.provider = Cloud::NAME.into();
         spec.max_hours = Some(Duration::from_millis(HOUR));
@@ -91,6 +106,7 @@ impl Scenario {
             name: name.into(),
             seed: 0,
             spec,
+            sweep: None,
             offers: vec![offer("small", 200, retention), offer("large", 400, retention)],
             has_timer: false,
             job: Job::default(),
@@ -172,18 +188,24 @@ impl Scenario {
             run: if rng.u8(..3) == 0 { 3 * life } else { spread(rng, life / 100, life) },
             to_exit: spread(rng, 100, 10 * MINUTE),
             download: spread(rng, 100, life.min(20 * MINUTE)),
+            ..Job::default()
         };
         let horizon = 2 * scenario.job.run.min(life) + 10 * MINUTE;
-        scenario.weather = Weather::random(rng, horizon);
-        scenario.acts = random_acts(rng, horizon, life);
-        scenario.crash = rng.bool().then(|| CrashPoint {
-            number: rng.u32(1..120),
-            pause: span(spread(rng, SECOND, 3 * DAY)),
+        scenario.add_faults(rng, horizon, life, 120);
+        scenario
+    }
+
+    /// Adds weather, acts, and perhaps a crash at one of the first `points`.
+    pub(super) fn add_faults(&mut self, rng: &mut Rng, horizon: Ms, life: Ms, points: u32) {
+        self.weather = Weather::random(rng, horizon);
+        self.acts = random_acts(rng, horizon, life);
+        self.crash = rng.bool().then(|| CrashPoint {
+            number: rng.u32(1..points),
+            pause: Duration::from_millis(spread(rng, SECOND, 3 * DAY)),
             then: [Return::Attach, Return::Follow, Return::Gc, Return::Never][rng.usize(..4)],
         });
-        let last = scenario.acts.last().map_or(0, |(at, _)| *at);
-        scenario.calm_at = last + spread(rng, horizon / 4, 10 * DAY);
-        scenario
+        let last = self.acts.last().map_or(0, |(at, _)| *at);
+        self.calm_at = last + spread(rng, horizon / 4, 10 * DAY);
     }
 }
 

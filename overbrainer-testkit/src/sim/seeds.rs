@@ -6,9 +6,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::{Failure, Report, Scenario};
 
-/// Plays each seed's scenario on one of `threads` threads, by default one for each core, and hands
+/// Plays each seed's `scenario` on one of `threads` threads, by default one for each core, and hands
 /// its outcome to `judge`. No further seed is begun once that has returned false.
 pub fn run_seeds(
+    scenario: fn(u64) -> Scenario,
     seeds: Range<u64>,
     threads: Option<NonZero<usize>>,
     judge: impl Fn(Result<Report, Failure>) -> bool + Sync,
@@ -23,7 +24,7 @@ pub fn run_seeds(
         for _ in 0..threads {
             scope.spawn(|| {
                 while let Some(seed) = take() {
-                    if !judge(Scenario::seeded(seed).run()) {
+                    if !judge(scenario(seed).run()) {
                         next.store(seeds.end, Ordering::Relaxed);
                     }
                 }

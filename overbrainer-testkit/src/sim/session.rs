@@ -12,7 +12,7 @@ use secrecy::SecretString;
 use tokio::time::sleep;
 
 use super::audit::Actor;
-use super::pod::{Flaw, Folder, Power};
+use super::pod::{Attempt, Flaw, Folder, Power, Records};
 use super::watchdog::{Container, Orders};
 use super::world::World;
 use super::{Cloud, Ms, SECOND, millis, spread};
@@ -38,6 +38,8 @@ struct Session {
     cloud: Cloud,
     pod: usize,
     boot: u16,
+    /// Set for a job of a sweep.
+    task: Option<Attempt>,
 }
 
 fn broken() -> Fault {
@@ -55,6 +57,7 @@ impl Workload for Cloud {
             cloud: self.clone(),
             pod: pod.ok_or_else(broken)?,
             boot: target.endpoint.port,
+            task: None,
         };
         let hello = |world: &mut World| {
             let (now, pod) = (world.now, &world.pods[session.pod]);
@@ -76,7 +79,7 @@ impl Workload for Cloud {
                 None => Ok(Greeting {
                     price,
                     parked_at: folder.parked.map(Duration::from_millis),
-                    started_here: false,
+                    started_here: container.runner.is_some(),
                 }),
             }
         };
@@ -105,6 +108,7 @@ impl Session {
         let pod = &mut world.pods[self.pod];
         let Power::Up(container) = &mut pod.power else { return Err(broken()) };
         container.nudge(world.now);
+        pod.bell.notify_waiters();
         is_up.then_some((container.as_mut(), &mut world.folders[pod.folder])).ok_or_else(broken)
     }
 
@@ -119,11 +123,12 @@ impl Session {
         let (delay, outcome) = self.cloud.with(|world| {
             let (is_up, is_cut) = (self.is_up(world), world.chance(world.weather.lost_link));
             let outcome = (is_up && (!is_cut || world.rng.bool())).then(|| effect(world));
+            world.audit.rebuffs += u32::from(is_cut || world.weather.blocks_ssh(world.now));
             let (delay, outcome) = match outcome.filter(|_| !is_cut) {
                 Some(outcome) => (0, outcome),
                 None => (spread(&mut world.rng, 100, 15 * SECOND), Err(broken())),
             };
-            world.note(format_args!("{name} on pod-{}: {outcome:?}", self.pod));
+            world.note(format_args!("{name} {:?} on pod-{}: {outcome:?}", self.task, self.pod));
             (delay, outcome)
         });
         sleep(ROUND_TRIP / 2 + Duration::from_millis(delay)).await;
@@ -133,7 +138,7 @@ impl Session {
 
     /// Moves bytes, and tells the watchdog so. `left` is told how long they moved, and answers how
     /// long they still must.
-    async fn transfer(&self, mut left: impl FnMut(&mut Folder, Ms) -> Ms) -> Result<(), Fault> {
+    async fn transfer(&self, mut left: impl FnMut(&mut Records, Ms) -> Ms) -> Result<(), Fault> {
         let mut moved = 0;
         loop {
             moved = self.cloud.with(|world| {
@@ -144,7 +149,7 @@ impl Session {
                 if moved == beat {
                     container.heard = Some(now);
                 }
-                Ok::<_, Fault>(left(folder, moved).min(beat))
+                Ok::<_, Fault>(left(folder.records(self.task), moved).min(beat))
             })?;
             if moved == 0 {
                 return Ok(());
@@ -157,21 +162,20 @@ impl Session {
     async fn ending(&self) -> Result<JobEnd, Fault> {
         self.verb("wait", |world| {
             let (container, folder) = self.parts(world)?;
-            container.started |= !std::mem::replace(&mut folder.started, true);
+            container.started |= !std::mem::replace(&mut folder.records(self.task).started, true);
             Ok(())
         })
         .await?;
         self.cloud
-            .until(|world| {
+            .until(self.pod, |world| {
                 let pod = &world.pods[self.pod];
                 let Some(container) = pod.container().filter(|_| self.is_up(world)) else {
                     return Some(Err(broken()));
                 };
-                let lost = JobEnd { exit_code: None, cause: EndCause::Lost };
-                container
-                    .runs_until
-                    .is_none()
-                    .then(|| Ok(world.folders[pod.folder].exit.unwrap_or(lost)))
+                let runs = container.runs_until.is_some() && container.runner == Some(self.task);
+                let exit = world.folders[pod.folder].records(self.task).exit;
+                (!runs)
+                    .then(|| Ok(exit.unwrap_or(JobEnd { exit_code: None, cause: EndCause::Lost })))
             })
             .await
     }
@@ -187,7 +191,7 @@ impl simulation::Session for Session {
             }
             let (container, folder) = self.parts(world)?;
             container.orders = Orders::parse(&words);
-            folder.orders = container.orders;
+            folder.orders.extend(container.orders.map(|orders| (self.pod, orders)));
             Ok(words)
         };
         self.verb("arm", arm).await.map(drop)
@@ -215,20 +219,18 @@ impl simulation::Session for Session {
 
     async fn start(&self) -> Result<(), Fault> {
         self.verb("start", |world| {
-            let until = world.now + world.job.run;
+            let (now, takes) = (world.now, world.duration_of(self.task));
+            let has_outputs = self.task.is_some() || world.audit.sweep.is_none();
             let (container, folder) = self.parts(world)?;
-            if folder.started {
+            if folder.records(self.task).started {
                 return Ok(());
             } else if !folder.uploaded {
                 return Err(Fault::Failed("the project is no longer on the pod".into()));
             }
-            (folder.started, folder.has_outputs) = (true, true);
-            (container.started, container.runs_until) = (true, Some(until));
-            let Some(run) = world.pods[self.pod].run else { return Ok(()) };
-            world.audit.ledgers[run].starts += 1;
-            if world.audit.ledgers[run].starts > 1 {
-                world.violate("the job was started twice".into());
-            }
+            let (records, was_busy) = (folder.records(self.task), container.runs_until.is_some());
+            (records.started, records.has_outputs) = (true, has_outputs);
+            container.follow(self.task, now, takes);
+            world.judge_start(self.pod, self.task, was_busy);
             Ok(())
         })
         .await
@@ -256,34 +258,45 @@ impl simulation::Session for Session {
             false => Ok(world.job.download),
         };
         let whole = self.cloud.with(room)?;
-        self.transfer(|folder, moved| {
-            folder.fetched += moved;
-            whole.saturating_sub(folder.fetched)
+        self.transfer(|records, moved| {
+            records.fetched += moved;
+            whole.saturating_sub(records.fetched)
         })
         .await?;
-        self.verb("verify", |world| {
-            room(world)?;
-            let is_corrupt = world.chance(world.weather.bad_download);
-            let (_, folder) = self.parts(world)?;
-            if is_corrupt {
-                folder.fetched -= folder.fetched / 4;
-                return Err(Fault::Failed("a checksum differs".into()));
-            }
-            folder.collected = true;
-            world.audit.files[self.pod].delivered = true;
-            Ok(Results { files: 1, bytes: whole, complete: true })
-        })
-        .await
+        let results = self
+            .verb("verify", |world| {
+                room(world)?;
+                let is_corrupt = world.chance(world.weather.bad_download);
+                let records = self.parts(world)?.1.records(self.task);
+                if is_corrupt {
+                    records.fetched -= records.fetched / 4;
+                    return Err(Fault::Failed("a checksum differs".into()));
+                }
+                records.collected = true;
+                world.audit.files[self.pod].delivered = true;
+                Ok(Results { files: 1, bytes: whole, complete: true })
+            })
+            .await?;
+        self.cloud.with(|world| world.note_verified(self.task));
+        Ok(results)
     }
 
-    fn task(&self, _: &simulation::Task) -> Arc<dyn simulation::Session> {
-        todo!()
+    fn task(&self, task: &simulation::Task) -> Arc<dyn simulation::Session> {
+        let task = Some((task.number, task.attempt));
+        Arc::new(Self { cloud: self.cloud.clone(), task, ..*self })
     }
 
     async fn release(&self) -> Result<(), Fault> {
         self.verb("release", |world| {
-            self.parts(world)?.0.released = true;
-            world.wipe(self.pod, Actor::Client);
+            let (container, folder) = self.parts(world)?;
+            let Some(task) = self.task else {
+                container.released = true;
+                world.wipe(self.pod, Actor::Client);
+                return Ok(());
+            };
+            if folder.tasks.remove(&task).is_some_and(|records| records.is_precious()) {
+                world.violate(format!("promise 2: job {task:?} was removed uncollected"));
+            }
             Ok(())
         })
         .await

@@ -9,6 +9,7 @@ use super::audit::{Actor, Audit};
 use super::cloud::Crash;
 use super::process::{Command, Machine};
 use super::scenario::{Act, Return, Scenario};
+use super::sweep_audit::SweepAudit;
 use super::verdict::{Failure, Fallible, Report};
 use super::weather::Weather;
 use super::world::World;
@@ -44,11 +45,14 @@ impl Scenario {
                 let cloud = Cloud::of(self.world(traced));
                 let mut spec = self.spec.clone();
                 spec.out = Some(home.path().join("results"));
+                let mut sweep = self.sweep.clone();
+                sweep.iter_mut().for_each(|sweep| sweep.out.clone_from(&spec.out));
                 let (reader, home) = (cloud.engine(home.path())?, home.path().into());
                 let machine = Machine {
                     cloud: cloud.clone(),
                     home,
                     spec,
+                    sweep,
                     reader,
                     foreground: Default::default(),
                 };
@@ -81,7 +85,11 @@ impl Scenario {
             has_timer: self.has_timer,
             job: self.job,
             weather: self.weather.clone(),
-            audit: Audit { spec: self.spec.clone(), ..Audit::default() },
+            audit: Audit {
+                spec: self.spec.clone(),
+                sweep: self.sweep.as_ref().map(SweepAudit::new),
+                ..Audit::default()
+            },
             crash_at: self.crash.map(|crash| crash.number),
             trace: traced.then(Vec::new),
             ..World::default()
@@ -144,6 +152,7 @@ impl Story<'_> {
         let (machine, cloud) = (&self.machine, &self.machine.cloud);
         let pod = cloud.with(|world| {
             world.note(format_args!("-- {act:?}"));
+            world.audit.rebuffs += u32::from(act.harms_pods());
             world.pods.iter().rposition(|pod| pod.run.is_some() && !pod.is_deleted())
         });
         match (act, pod) {
@@ -154,6 +163,7 @@ impl Story<'_> {
                 drop(self.processes.spawn(machine.clone().execute(command, true)))
             }
             (Act::Interrupt, _) => {
+                cloud.with(World::note_cancel);
                 machine.foreground.borrow().iter().for_each(|run| run.interrupt())
             }
             (Act::PowerCut, _) => self.processes.abort_all(),
@@ -183,13 +193,17 @@ impl Story<'_> {
         if was_full == store {
             return Ok(());
         }
-        let sql = match store {
-            true => {
-                "CREATE TRIGGER IF NOT EXISTS no_room BEFORE UPDATE ON runs BEGIN SELECT RAISE(ABORT, 'disk full'); END"
-            }
-            false => "DROP TRIGGER IF EXISTS no_room",
-        };
-        Ok(rusqlite::Connection::open(self.machine.home.join("runs.db"))?.execute_batch(sql)?)
+        let db = rusqlite::Connection::open(self.machine.home.join("runs.db"))?;
+        for (change, table) in [("UPDATE", "runs"), ("UPDATE", "sweeps"), ("INSERT", "jobs")] {
+            db.execute_batch(&match store {
+                true => format!(
+                    "CREATE TRIGGER IF NOT EXISTS no_room_{table} BEFORE {change} ON {table} \
+                     BEGIN SELECT RAISE(ABORT, 'disk full'); END"
+                ),
+                false => format!("DROP TRIGGER IF EXISTS no_room_{table}"),
+            })?;
+        }
+        Ok(())
     }
 
     async fn settle(&mut self) -> Fallible<()> {
@@ -198,7 +212,7 @@ impl Story<'_> {
             (world.weather, world.crash_at) = (Weather::default(), None);
         });
         self.fill_disk(false, false)?;
-        let longest = Duration::from_millis(self.scenario.job.run + 3 * HOUR);
+        let longest = Duration::from_millis(self.scenario.work() + 3 * HOUR);
         for round in 0..ROUNDS {
             if round > 0 {
                 sleep(Duration::from_millis(3 * MINUTE)).await;
@@ -215,7 +229,7 @@ impl Story<'_> {
                     .await
                     .map_err(|_| format!("`{command:?}` never ends"))??;
             }
-            if self.machine.status().is_none_or(|status| !status.open) {
+            if !self.machine.is_open() {
                 break;
             }
         }

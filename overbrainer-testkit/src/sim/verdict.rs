@@ -15,7 +15,7 @@ pub struct Report {
     pub crash_points: u32,
     /// The number of pods that it made.
     pub pods: usize,
-    /// Whether the results came home, verified.
+    /// Whether the results came home, verified; of a sweep, those of every job.
     pub collected: bool,
     /// What the cloud billed.
     pub bill: Usd,
@@ -45,6 +45,9 @@ impl Machine {
     pub(super) async fn judge_end(&self, crash_points: u32) -> Fallible<Report> {
         let (Machine { cloud, reader, spec, .. }, status) = (self, self.status());
         self.judge_record();
+        if self.sweep.is_some() {
+            return self.judge_sweep_end(crash_points);
+        }
         if let Some(status) = &status {
             let mut history = reader.history(&status.id)?.without_log();
             while let Some(event) = history.next().await {
@@ -72,7 +75,8 @@ impl Machine {
             if let Some(pod) = left.first().filter(|_| !is_kept) {
                 return Err(format!("{} is left at the end", pod.id).into());
             }
-            if !world.audit.discarded && world.folders.iter().any(|folder| folder.is_precious()) {
+            if !world.audit.discarded && (0..world.folders.len()).any(|at| world.holds_results(at))
+            {
                 return Err("promise 2: results are left uncollected at the end".into());
             }
             let resting = [RunPhase::Kept, RunPhase::Parked];

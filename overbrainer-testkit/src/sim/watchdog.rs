@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use overbrainer_core::{EndCause, JobEnd};
 
 use super::audit::Actor;
-use super::pod::{Flaw, Folder, Pod, Power};
+use super::pod::{Attempt, Flaw, Folder, Pod, Power};
 use super::weather::Spell;
 use super::world::World;
 use super::{MINUTE, Ms, SECOND};
@@ -33,7 +33,11 @@ impl Orders {
 
     /// `ob_schedule`, as times.
     fn schedule(&self, pod: &Pod) -> Option<([Ms; 4], EndCause)> {
-        let billed = if pod.blind { 0 } else { pod.price.hourly().micros() };
+        self.schedule_at(pod, if pod.blind { 0 } else { pod.price.hourly().micros() })
+    }
+
+    /// The same, for a watchdog that has read that price.
+    pub fn schedule_at(&self, pod: &Pod, billed: u64) -> Option<([Ms; 4], EndCause)> {
         let scale = if billed > self.price { self.price * 10_000 / billed } else { 10_000 };
         let by_time = self.by_time.map(|ages| (ages, EndCause::Deadline));
         let by_cost =
@@ -95,6 +99,8 @@ pub(super) struct Container {
     pub stop: Option<EndCause>,
     /// When the job exits, while it runs.
     pub runs_until: Option<Ms>,
+    /// The job that was last started in this boot: the run's own, or one of a sweep.
+    pub runner: Option<Option<Attempt>>,
     had_job: bool,
     was_parked: bool,
     ended: Option<Ms>,
@@ -119,16 +125,23 @@ impl Alarm {
 }
 
 impl Container {
-    pub fn boot(now: Ms, folder: &Folder) -> Self {
+    pub fn boot(now: Ms, pod: usize, folder: &Folder) -> Self {
         Self {
             booted: now,
             wake: Some(now + TICK),
-            started: folder.started,
-            orders: folder.orders,
-            had_job: folder.started,
+            started: folder.own.started,
+            orders: folder.orders.get(&pod).copied(),
+            had_job: folder.own.started,
             was_parked: folder.parked.is_some(),
             ..Self::default()
         }
+    }
+
+    /// Follows a new runner. One that finds a reason to stop ends without running anything.
+    pub fn follow(&mut self, task: Option<Attempt>, now: Ms, takes: Ms) {
+        let until = if self.stop.is_some() { now } else { now + takes };
+        (self.started, self.runner, self.runs_until) = (true, Some(task), Some(until));
+        (self.ended, self.termed) = (Some(now), None);
     }
 
     /// Has the next look come soon, since the client has changed something.
@@ -211,7 +224,9 @@ impl World {
             if !container.had_job {
                 container.ended.get_or_insert(now);
             }
-            folder.exit = folder.exit.or(container.watch_job(&mut alarm, &look, self.job.to_exit));
+            if let Some(end) = container.watch_job(&mut alarm, &look, self.job.to_exit) {
+                folder.records(container.runner.flatten()).exit = Some(end);
+            }
             container.watch_results(&mut alarm, &look)
         } else {
             let late = look.schedule.is_some_and(|([term, ..], _)| alarm.due(term));
@@ -223,17 +238,19 @@ impl World {
         };
         let acts =
             how != How::Hold && (alarm.due(container.retry_at) || last != container.tried_last);
+        let has_access = pod.flaw != Some(Flaw::Denied) && !self.weather.has(Spell::Outage, now);
         if acts {
             (container.retry_at, container.tried_last) = (now + RETRY, last);
             alarm.due(container.retry_at);
         }
         container.wake = alarm.next.map(|next| next + TICK);
 
-        let has_access = pod.flaw != Some(Flaw::Denied) && !self.weather.has(Spell::Outage, now);
         let (folder, age) = (pod.folder, now.saturating_sub(pod.asked + pod.age_error));
         if clears_folder {
             self.wipe(at, Actor::Watchdog);
         }
+        // Only a refusal to park is followed by deletion. The script also tries that after a minute
+        // of other failures, but here whatever makes a stop fail makes a delete fail too.
         if acts && has_access {
             if how == How::Park && self.try_park(at, Actor::Watchdog) {
                 self.folders[folder].parked = Some(age);

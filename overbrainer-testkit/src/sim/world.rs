@@ -7,7 +7,7 @@ use fastrand::Rng;
 use overbrainer_core::{Offer, PodId, PodName, PodRequest, Rate, Retention, Usd};
 
 use super::audit::{Actor, Audit};
-use super::pod::{Flaw, Folder, Pod, Power};
+use super::pod::{Attempt, Flaw, Folder, Pod, Power};
 use super::watchdog::{Container, Settings};
 use super::weather::{Spell, Weather};
 use super::{MINUTE, Ms, SECOND, millis, spread};
@@ -20,11 +20,22 @@ pub(super) struct Job {
     /// From SIGTERM to its exit.
     pub to_exit: Ms,
     pub download: Ms,
+    /// What a worker of a sweep runs before its first job.
+    pub setup: Ms,
+    /// By how many percent the jobs of a sweep may fall short of `run`.
+    pub unevenness: u64,
 }
 
 impl Default for Job {
     fn default() -> Self {
-        Self { upload: 2 * SECOND, run: 10 * MINUTE, to_exit: SECOND, download: 5 * SECOND }
+        Self {
+            upload: 2 * SECOND,
+            run: 10 * MINUTE,
+            to_exit: SECOND,
+            download: 5 * SECOND,
+            setup: SECOND,
+            unevenness: 0,
+        }
     }
 }
 
@@ -36,6 +47,8 @@ pub(super) struct World {
     /// Whether the provider has a timer of its own.
     pub has_timer: bool,
     pub job: Job,
+    /// How long each boot takes, if that is not left to chance.
+    pub pull: Option<Ms>,
     pub weather: Weather,
     pub local_disk_full: bool,
     pub store_full: bool,
@@ -64,12 +77,25 @@ impl World {
         self.pods.iter().position(|pod| pod.id == *id)
     }
 
+    /// How long a job takes, which is the same at each attempt.
+    pub fn duration_of(&self, task: Option<Attempt>) -> Ms {
+        let Job { run, setup, unevenness, .. } = self.job;
+        match task {
+            Some((number, _)) => run - run * Rng::with_seed(number as u64).u64(..=unevenness) / 100,
+            None if self.audit.sweep.is_some() => setup,
+            None => run,
+        }
+    }
+
     pub fn next_event(&self) -> Option<Ms> {
         let pods = self.pods.iter().filter_map(Pod::next_event);
         pods.chain(self.weather.next_change(self.now)).min()
     }
 
     pub fn advance(&mut self, to: Ms) {
+        if to == self.now {
+            return;
+        }
         while let Some(next) = self.next_event().filter(|next| *next <= to) {
             self.bill_until(next);
             for at in 0..self.pods.len() {
@@ -89,12 +115,10 @@ impl World {
                 self.stop(at, Actor::Timer);
             }
             Power::Pulling(_) => {
-                if pod.boots == 0 && pod.drops_orders {
-                    self.folders[pod.folder].orders = None;
-                }
                 pod.boots += 1;
-
-                pod.power = Power::Up(Container::boot(self.now, &self.folders[pod.folder]).into());
+                pod.power =
+                    Power::Up(Container::boot(self.now, at, &self.folders[pod.folder]).into());
+                self.audit.files[at].booted.get_or_insert(self.now);
                 self.note(format_args!("pod-{at}: its container starts"));
             }
             _ => self.tick(at),
@@ -118,7 +142,7 @@ impl World {
         let (run, pod) = (self.audit.ledger_of(&request.marker, self.now), &mut self.pods[at]);
         pod.marker = Some(request.marker.clone());
         pod.run = Some(run);
-        pod.drops_orders = request.script.contains("/records/orders");
+        self.audit.ledgers[run].pods.push(at);
         pod.settings = Settings::parse(&request.env);
         (pod.price, pod.power, pod.listed) = (price, Power::Unborn(born), born + lag);
         (pod.blind, pod.age_error) = (self.rng.u8(..4) == 0, self.rng.u64(..500));
@@ -165,7 +189,7 @@ impl World {
     pub fn power_on(&mut self, at: usize) {
         use Flaw::*;
         // A pod that has run a job has passed the checks, which are not made again.
-        let flaws: &[Flaw] = match self.folders[self.pods[at].folder].started {
+        let flaws: &[Flaw] = match self.folders[self.pods[at].folder].own.started {
             true => &[NeverBoots, HostFails, BootFails],
             false => {
                 &[NeverBoots, HostFails, BootFails, Denied, BadGpus, RejectsSsh, TakesNoOrders]
@@ -174,8 +198,9 @@ impl World {
         let flaw =
             self.chance(self.weather.flawed_pod).then(|| flaws[self.rng.usize(..flaws.len())]);
         let longest = if self.chance(self.weather.slow_boot) { 20 * MINUTE } else { 8 * SECOND };
-        let up = self.now + spread(&mut self.rng, 2 * SECOND, longest);
+        let up = self.now + self.pull.unwrap_or_else(|| spread(&mut self.rng, 2 * SECOND, longest));
         let up = (!matches!(flaw, Some(NeverBoots | HostFails))).then_some(up);
+        self.audit.rebuffs += u32::from(flaw.is_some() || longest > MINUTE);
         let pod = &mut self.pods[at];
         (pod.power, pod.flaw, pod.lingers) = (Power::Pulling(up), flaw, 0);
         self.note(format_args!("pod-{at}: bills, flaw {flaw:?}"));
@@ -185,6 +210,7 @@ impl World {
         if self.pods[at].container().is_some() {
             self.pods[at].power =
                 Power::Pulling(Some(self.now + self.rng.u64(SECOND..20 * SECOND)));
+            self.pods[at].bell.notify_waiters();
             self.note(format_args!("pod-{at}: its container dies"));
         }
     }
@@ -226,6 +252,8 @@ impl World {
         let lingers = pod.bills() && self.rng.bool();
         pod.lingers = self.now + if lingers { self.rng.u64(..3 * SECOND) } else { 0 };
         (pod.power, pod.backstop) = (power, None);
+        pod.bell.notify_waiters();
+        self.audit.files[at].ended = Some(self.now);
     }
 
     /// Destroys the job's folder as that pod has it.

@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use futures_util::stream::{FuturesUnordered, StreamExt};
-use tokio::time::{MissedTickBehavior, interval};
+use jiff::Timestamp;
+use tokio::time::{Instant, sleep_until};
 
 use crate::engine::attach::{Meanwhile, Relay};
 use crate::engine::driver::Handover;
@@ -25,6 +27,7 @@ use crate::sweep::queue::Queue;
 use crate::sweep::roster::{Roster, Worker};
 use crate::sweep::shift::Post;
 use crate::transfer::{Downloads, Upload};
+use crate::units::elapsed;
 
 /// How many beats pass between reviews that nothing has prompted, which is when shares grow.
 const REVIEW: u32 = 10;
@@ -39,6 +42,8 @@ pub(super) struct Foreman<'a> {
     is_open: bool,
     mode: Mode,
     detached: bool,
+    /// When a review is due at the latest.
+    review_at: Option<Timestamp>,
     /// The packed project of each class, once there is one.
     uploads: Vec<Option<Arc<Upload>>>,
     controls: BTreeMap<RunId, Control>,
@@ -65,6 +70,7 @@ impl<'a> Foreman<'a> {
             is_open: open,
             mode,
             detached: false,
+            review_at: None,
             uploads,
             controls,
             drivers,
@@ -88,9 +94,9 @@ impl<'a> Foreman<'a> {
             self.take(Request::Cancel);
         }
         self.resume()?;
-        let (mut beats, mut beat, mut is_due, mut fault) =
-            (interval(self.engine.clock.beat()), 0, true, None);
-        beats.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let clock = self.engine.clock;
+        let (mut next_beat, mut beat, mut is_due, mut fault) =
+            (Instant::now() + clock.beat(), 0, true, None);
         while self.is_open {
             // A fault here stops the hiring. The workers that there are must still be seen to their end.
             if std::mem::take(&mut is_due) && !self.detached {
@@ -104,8 +110,11 @@ impl<'a> Foreman<'a> {
                 Some(request) = inbox.recv() => is_due = self.take(request),
                 Some(worker) = self.drivers.next() => is_due = self.controls.remove(&worker).is_some(),
                 () = queue.bell.notified() => is_due = true,
-                _ = beats.tick() => {
-                    beat += 1;
+                () = clock.sleep_until(self.review_at.unwrap_or_default()), if self.review_at.is_some() => {
+                    (self.review_at, is_due) = (None, true);
+                }
+                () = sleep_until(next_beat) => {
+                    (next_beat, beat) = (Instant::now() + clock.beat(), beat + 1);
                     is_due = beat % REVIEW == 0;
                     for request in self.stored_requests() {
                         is_due |= (request != Request::Yield || self.mode == Mode::Background) && self.take(request);
@@ -235,6 +244,10 @@ impl<'a> Foreman<'a> {
         let may_hire = self.mode != Mode::Reconcile;
         let hired =
             if may_hire { self.roster.hire(&queue.scheme, &unserved, now) } else { Vec::new() };
+        // Money must reach a worker well before its share ends, however seldom the beats come.
+        let soonest = working.iter().filter_map(|run| run.deadline).min();
+        self.review_at =
+            soonest.map(|end| now + (elapsed(now, end) / 4).max(Duration::from_secs(1)));
         let grants = self.roster.top_up(&queue.scheme, &working);
         if let Err(error) = self.save() {
             let unsaved = std::mem::replace(&mut self.roster, self.saved.0.clone());
