@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::ids::{Marker, PodId, PodName};
 use crate::offer::{Needs, Offer};
-use crate::units::Rate;
+use crate::units::{Rate, Size, Usd};
 
 /// Rents out pods.
 ///
@@ -70,6 +70,28 @@ pub trait Provider: Send + Sync {
         let _ = pod;
         Ok(Console::default())
     }
+
+    /// The present compute price of a spot pod like this one; `None` if the provider does not say.
+    async fn spot_price(&self, pod: &PodInfo) -> Result<Option<Rate>, ProviderError> {
+        let _ = pod;
+        Ok(None)
+    }
+
+    /// What the account's pods have been billed from `since` until now, deleted ones included;
+    /// `None` if the provider keeps no bill. It may lag, so no limit relies on it.
+    async fn bill(&self, since: Timestamp) -> Result<Option<Bill>, ProviderError> {
+        let _ = since;
+        Ok(None)
+    }
+}
+
+/// A provider's own bill.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Bill {
+    /// When it starts: at the time asked for, or before if the provider bills in whole periods.
+    pub from: Timestamp,
+    /// The amount for each pod, compute and storage.
+    pub pods: BTreeMap<PodId, Usd>,
 }
 
 /// The places and the shell functions that our scripts use on a pod.
@@ -156,6 +178,14 @@ pub struct PodInfo {
     pub price: Option<Rate>,
     /// The price of its disks in its present state.
     pub storage_price: Rate,
+    /// Its CPU cores.
+    pub cpus: Option<u32>,
+    /// Its memory.
+    pub memory: Option<Size>,
+    /// The number of its GPUs.
+    pub gpu_count: Option<u32>,
+    /// Whether it is a spot pod, which the provider may take back.
+    pub spot: bool,
 }
 
 impl PodInfo {
@@ -170,6 +200,10 @@ impl PodInfo {
             data_center: None,
             price: None,
             storage_price: Rate::FREE,
+            cpus: None,
+            memory: None,
+            gpu_count: None,
+            spot: false,
         }
     }
 

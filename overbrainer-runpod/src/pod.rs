@@ -1,6 +1,6 @@
 //! Reads Runpod's description of a pod. Only its id is required.
 
-use overbrainer_core::{Endpoint, PodInfo, PodState};
+use overbrainer_core::{Endpoint, PodInfo, PodState, Size};
 use serde_json::Value;
 
 use crate::order::Disks;
@@ -21,6 +21,12 @@ pub(crate) fn read(json: &Value) -> Option<PodInfo> {
     pod.gpu_type = text(&json["gpu"]["id"]).or(text(&json["cpu"]["id"])).map(Into::into);
     pod.data_center = text(&json["dataCenterId"]).map(Into::into);
     pod.price = price(&json["cost"]);
+    let is_cpu_pod = json["cpu"].is_object() && !json["gpu"].is_object();
+    let machine = &json[if is_cpu_pod { "cpu" } else { "gpu" }];
+    let stated = |field: &str| Some(whole(&machine[field])).filter(|amount| *amount > 0);
+    pod.cpus = stated("vcpuCount");
+    pod.memory = stated("memory").map(|gb| Size::from_gb(gb.into()));
+    pod.gpu_count = if is_cpu_pod { Some(0) } else { stated("count") };
     let disks = Disks {
         container_gb: whole(&json["disk"]).into(),
         persistent_gb: whole(&json["mounts"]["persistent"]["size"]).into(),

@@ -5,11 +5,12 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::pod::{Stage, Usage};
+use super::pod::Stage;
 use super::{Intent, Lifecycle, Phase, Pod};
 use crate::event::{DeleteReason, PodStatus};
 use crate::ids::PodId;
 use crate::outcome::Obstacle;
+use crate::overview::{Charge, Usage};
 use crate::provider::{PodInfo, ProviderError};
 use crate::units::{Usd, elapsed};
 
@@ -178,8 +179,8 @@ impl Lifecycle {
         };
         self.bury(now, &stray);
         // What the stray cost is no longer there for the run's own pod.
-        let left =
-            self.terms.limits.less(Duration::ZERO, self.used.cost + self.doubts.reserve()).cost;
+        let spent: Usd = self.charges.iter().map(|charge| charge.usage().cost).sum();
+        let left = self.terms.limits.less(Duration::ZERO, spent + self.doubts.reserve()).cost;
         let collection = self.collection();
         if let Some(pod) = self.pod_mut() {
             pod.intent.budget.cost = pod.intent.budget.cost.min(left);
@@ -189,9 +190,12 @@ impl Lifecycle {
 
     /// All that the run has used by `now`.
     pub(super) fn usage(&self, now: Timestamp) -> Usage {
-        self.pod()
-            .into_iter()
-            .chain(&self.doubts.strays)
-            .fold(self.used, |sum, pod| sum + pod.usage(now))
+        self.charges(now).map(|charge| charge.usage()).sum()
+    }
+
+    /// The charge of each pod that the run has had by `now`.
+    pub fn charges(&self, now: Timestamp) -> impl Iterator<Item = Charge> {
+        let present = self.pod().into_iter().chain(&self.doubts.strays);
+        self.charges.iter().cloned().chain(present.map(move |pod| pod.charge(now)))
     }
 }

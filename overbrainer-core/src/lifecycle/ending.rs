@@ -37,8 +37,9 @@ impl Lifecycle {
     }
 
     pub(super) fn bury(&mut self, now: Timestamp, pod: &Pod) {
-        let usage = pod.usage(now);
-        self.used = self.used + usage;
+        let charge = pod.charge(now);
+        let usage = charge.usage();
+        self.charges.push(charge);
         self.buried.push(pod.id.clone());
         let estimated_spend = pod.intent.offer.bills().then_some(usage.cost);
         self.announce(PodStatus::Deleted {

@@ -29,11 +29,12 @@ pub(crate) use input::{Input, News, Request};
 pub(crate) use pod::{Intent, Pod};
 
 use self::doubts::Doubts;
-use self::pod::{Stage, Usage};
+use self::pod::Stage;
 use crate::event::{DeleteReason, Event, PodStatus};
 use crate::ids::{Marker, PodId, PodName, RunId};
 use crate::offer::Offer;
 use crate::outcome::{Failure, JobEnd, Obstacle, Results, Setback};
+use crate::overview::Charge;
 use crate::policy::{Limit, Limits};
 use crate::provider::PodInfo;
 use crate::spec::{JobSpec, Unattended};
@@ -51,9 +52,9 @@ pub(crate) struct Lifecycle {
     setbacks: Vec<Setback>,
     /// The time of the first create call, from which the limits count.
     began: Option<Timestamp>,
-    /// What the pods that are gone have used.
-    used: Usage,
-    /// The limit that a pod outlived unobserved. It may have billed for longer than `used` says.
+    /// What the pods that are gone have cost.
+    charges: Vec<Charge>,
+    /// The limit that a pod outlived unobserved. It may have billed for longer than its charge says.
     outlived: Option<Limit>,
     /// The pods that are gone, which a lagging list may still show.
     buried: Vec<PodId>,
@@ -159,7 +160,7 @@ impl Lifecycle {
             attempts: 0,
             setbacks: Vec::new(),
             began: None,
-            used: Usage::default(),
+            charges: Vec::new(),
             outlived: None,
             buried: Vec::new(),
             former: None,

@@ -1,6 +1,5 @@
 //! One pod: what was asked for, how far it has come, and what it has cost.
 
-use std::ops::Add;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -9,9 +8,10 @@ use serde::{Deserialize, Serialize};
 use crate::event::DeleteReason;
 use crate::ids::{PodId, PodName};
 use crate::offer::{Offer, Retention};
+use crate::overview::Charge;
 use crate::policy::{Limit, Limits, Orders, Schedule};
 use crate::provider::{Endpoint, PodInfo};
-use crate::units::{Rate, Usd, elapsed};
+use crate::units::Rate;
 
 /// A create call, on record before it is made.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -82,21 +82,6 @@ pub(super) enum Stage {
         not_before: Timestamp,
     },
     Deleting(DeleteReason),
-}
-
-/// Billed time and money.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Usage {
-    pub time: Duration,
-    pub cost: Usd,
-}
-
-impl Add for Usage {
-    type Output = Self;
-
-    fn add(self, other: Self) -> Self {
-        Self { time: self.time + other.time, cost: self.cost + other.cost }
-    }
 }
 
 impl Pod {
@@ -223,11 +208,17 @@ impl Pod {
         self.price + self.intent.offer.storage_price
     }
 
-    pub(super) fn usage(&self, now: Timestamp) -> Usage {
-        let spans = || self.ran.iter().copied().chain(self.present_span(now));
-        let time = spans().map(|(from, until)| elapsed(from, until)).sum();
-        let until = self.present_span(now).map_or(now, |(_, until)| until);
-        let parked = elapsed(self.intent.at, until).saturating_sub(time);
-        Usage { time, cost: self.running_price().cost(time) + self.parked_price().cost(parked) }
+    /// What it has cost by `now`.
+    pub(super) fn charge(&self, now: Timestamp) -> Charge {
+        let present = self.present_span(now);
+        Charge {
+            pod: self.id.clone(),
+            gpu: self.intent.offer.to_string(),
+            from: self.intent.at,
+            until: present.map_or(now, |(_, until)| until),
+            ran: self.ran.iter().copied().chain(present).collect(),
+            running: self.running_price(),
+            parked: self.parked_price(),
+        }
     }
 }

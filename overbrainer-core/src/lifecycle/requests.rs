@@ -71,7 +71,7 @@ impl Lifecycle {
             self.failure.get_or_insert(Failure::Removed);
         }
         if let Phase::Holding(pod) = &self.phase {
-            self.used = self.used + pod.usage(now);
+            self.charges.push(pod.charge(now));
             self.former = Some(pod.summary(PodFate::Forgotten));
         }
         self.doubts = Doubts::default();

@@ -2,6 +2,7 @@
 
 mod lock;
 mod sweeps;
+mod tally;
 
 use std::fs::DirBuilder;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
