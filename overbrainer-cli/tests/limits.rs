@@ -8,7 +8,7 @@ mod support;
 use std::time::Duration;
 
 use overbrainer_testkit::emulator::{
-    Actor, BootFault, CreateAnswer, CreateFault, Faults, PodStatus,
+    Actor, BootFault, CreateAnswer, CreateFault, Emulator, Faults, PodStatus,
 };
 
 use crate::support::World;
@@ -132,4 +132,37 @@ fn the_providers_timer_stops_a_pod_in_which_no_watchdog_runs() {
     assert_eq!(world.wait_for_pod(PodStatus::Stopped).stopped_by, Some(Actor::StopAt));
     world.run("gc").exited(0);
     world.assert_no_pod();
+}
+
+const ENDLESS_SWEEP: &str = "gpu = 'A40'\nmax_cost_usd = 0.022\n[matrix]\nN = [1, 2, 3, 4]";
+
+#[test]
+fn a_cap_bounds_a_whole_sweep() {
+    let world = world(ENDLESS_SWEEP, |_| {});
+    let table = world.run("sweep --max-pods 2").exited(124).stdout;
+    assert_eq!(table.matches("limit reached").count(), 2, "{table}");
+    assert!(world.cloud.bill().total() <= 22_000 && world.out.join("2-N=2/checkpoint").exists());
+    world.assert_no_pod();
+}
+
+#[test]
+fn a_cap_bounds_a_whole_sweep_with_the_client_dead() {
+    let world = world(ENDLESS_SWEEP, |_| {});
+    let client = world.spawn("sweep --max-pods 2");
+    client.wait_for("job 2 (N=2): started");
+    client.kill();
+    let have_ended =
+        |cloud: &Emulator| cloud.pods().iter().all(|pod| pod.status != PodStatus::Running);
+    world.cloud.wait_until("no pod runs", support::PATIENCE, have_ended);
+    assert!((19_000..=22_000).contains(&world.cloud.bill().total()), "{:?}", world.cloud.bill());
+}
+
+#[test]
+fn money_that_one_pod_of_a_sweep_leaves_goes_to_the_other() {
+    // Each pod's share lasts about 65 s.
+    let world =
+        World::new("gpu = 'A40'\nmax_cost_usd = 0.022\n[matrix]\nTIME = [75, 5]", "sleep $TIME");
+    world.run("sweep --max-pods 2").exited(0);
+    assert!(world.cloud.bill().total() <= 22_000);
+    assert!(world.cloud.requests().iter().any(|request| request.method == "PATCH"));
 }

@@ -104,7 +104,7 @@ pub fn describe(bench: &Bench) -> Result<String> {
         Ok(Vec::from_iter(said.split_whitespace().take(count)).join(" "))
     };
     let mut versions = vec![output(Command::new(&bench.binary).arg("--version"))?];
-    if bench.with_peers {
+    if bench.without.len() < 3 {
         for (script, count) in [("rsync --version", 3), ("ssh -V 2>&1", 1), ("rclone version", 2)] {
             versions.push(first_words(script, count)?);
         }

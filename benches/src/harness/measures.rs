@@ -8,7 +8,7 @@ use overbrainer_testkit::emulator::{Direction, Link};
 
 use super::table::{Row, Target};
 use super::transfers::Transfer;
-use super::{Bench, billing, listings, logs, transfers};
+use super::{Bench, billing, listings, logs, sweeps, transfers};
 
 /// The link of every measure whose name gives no other.
 pub const FAR: Link = link(80, 1000);
@@ -57,6 +57,7 @@ pub fn all() -> Vec<Measure> {
     }
     all.extend([
         measure("end-to-delete", true, billing::end_to_delete),
+        measure("sweep", true, sweeps::sweep),
         measure("volume", true, transfers::volume),
         measure("log-latency", false, logs::latency),
         measure("log-flood", false, logs::flood),

@@ -8,6 +8,7 @@ mod measures;
 mod ours;
 mod peers;
 mod stock;
+mod sweeps;
 mod table;
 mod transfers;
 
@@ -33,9 +34,9 @@ struct Args {
     /// Multiply the amount of data by this
     #[arg(long, value_name = "F", default_value_t = 1.0)]
     scale: f64,
-    /// Measure only overbrainer
-    #[arg(long)]
-    no_peers: bool,
+    /// Peers to leave out. scp and rclone take minutes over many files
+    #[arg(long, value_name = "PEER", value_delimiter = ',')]
+    without: Vec<peers::Tool>,
     /// The binary to measure [default: the `overbrainer` beside this program]
     #[arg(long, value_name = "PATH")]
     binary: Option<PathBuf>,
@@ -45,7 +46,7 @@ struct Args {
 struct Bench {
     binary: PathBuf,
     scale: f64,
-    with_peers: bool,
+    without: Vec<peers::Tool>,
     /// The number of samples for the present measure.
     repeat: u32,
     projects: TempDir,
@@ -104,7 +105,7 @@ pub fn main() -> Result<()> {
     let mut bench = Bench {
         binary: binary.canonicalize().with_context(|| format!("finding {}", binary.display()))?,
         scale: args.scale,
-        with_peers: !args.no_peers,
+        without: args.without.clone(),
         repeat: 1,
         projects: tempfile::tempdir()?,
     };

@@ -59,12 +59,24 @@ impl<'a> Ours<'a> {
         flags: &[&str],
         read: impl FnOnce(BufReader<ChildStdout>) -> Result<()>,
     ) -> Result<f64> {
+        self.call("run", project, script, flags, read)
+    }
+
+    /// The same with any command that runs jobs.
+    pub fn call(
+        &self,
+        command: &str,
+        project: &Path,
+        script: &str,
+        flags: &[&str],
+        read: impl FnOnce(BufReader<ChildStdout>) -> Result<()>,
+    ) -> Result<f64> {
         let errors = self.folder.path().join("stderr");
         // It dies with the harness. Ctrl-C would make it leave a follower for a pod that is gone.
         let mut child = Command::new("setpriv")
             .args(["--pdeathsig", "KILL"])
             .arg(self.binary)
-            .args(["run", "--gpu", "A40", "--max-hours", "1", "--run", script, "--out"])
+            .args([command, "--gpu", "A40", "--max-hours", "1", "--run", script, "--out"])
             .arg(self.results())
             .args(flags)
             .current_dir(project)

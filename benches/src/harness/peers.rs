@@ -24,8 +24,8 @@ const RCLONE: &str = "rclone copy --config /dev/null --sftp-host 127.0.0.1 --sft
 /// many times rsync's time, but not before this many seconds times the scale, or 10 s.
 const PATIENCE: (f64, f64) = (3.0, 60.0);
 
-#[derive(Clone, Copy, Debug)]
-enum Tool {
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+pub enum Tool {
     Rsync,
     Scp,
     Rclone,
@@ -91,7 +91,7 @@ impl Peer {
     }
 
     fn score(self, bench: &Bench, sample: impl Fn(Self, u32) -> Result<f64>) -> Score {
-        if !bench.with_peers {
+        if bench.without.contains(&self.tool) {
             return Score::NotRun;
         }
         match bench.median(|index| sample(self, index)) {

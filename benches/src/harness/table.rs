@@ -11,14 +11,16 @@ pub enum Unit {
     Seconds,
     Milliseconds,
     Megabytes,
+    Percent,
 }
 
 impl Unit {
-    /// Values are in seconds or in bytes.
+    /// Values are seconds, bytes or fractions.
     fn show(self, value: f64) -> String {
         match self {
             Self::Seconds => format!("{value:.2} s"),
             Self::Milliseconds => format!("{:.1} ms", value * 1e3),
+            Self::Percent => format!("{:.1}%", value * 100.0),
             Self::Megabytes => format!("{:.2} MB", value / 1e6),
         }
     }

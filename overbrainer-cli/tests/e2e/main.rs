@@ -12,5 +12,6 @@ mod renting;
 mod running;
 #[path = "../support/mod.rs"]
 mod support;
+mod sweeps;
 mod transfers;
 mod unattended;

@@ -96,7 +96,7 @@ impl World {
     pub fn command(&self, words: &str) -> Command {
         let (mut command, words) = (self.program(BINARY), shlex::split(words).unwrap());
         command.arg(&words[0]);
-        if words[0] == "run" {
+        if words[0] == "run" || words[0] == "sweep" {
             command.arg("--out").arg(&self.out);
         }
         command.args(&words[1..]);
