@@ -35,6 +35,7 @@ pub mod overview;
 pub mod planner;
 mod policy;
 mod provider;
+mod queue;
 mod remote;
 mod spec;
 mod status;

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use crate::ids::RunId;
-use crate::planner::Misfit;
+use crate::planner::{Misfit, QueueError};
 use crate::provider::ProviderError;
 use crate::spec::SpecError;
 use crate::store::StoreError;
@@ -38,6 +38,9 @@ pub enum Error {
     /// No offer fits the job.
     #[error(transparent)]
     Misfit(#[from] Misfit),
+    /// A queue of jobs could not be read.
+    #[error(transparent)]
+    Queue(#[from] QueueError),
     /// The provider could not be asked, or said no.
     #[error(transparent)]
     Provider(#[from] ProviderError),

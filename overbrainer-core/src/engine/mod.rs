@@ -10,6 +10,7 @@ mod error;
 mod events;
 mod fleet;
 mod handle;
+mod overview;
 mod plan;
 mod sizes;
 mod sweeps;
@@ -140,10 +141,13 @@ impl Engine {
     }
 
     /// The offers that fit the hardware which `spec` asks for, in the order that a run tries them.
+    /// Where the [settings](Self::config) state a price, they carry that one.
     pub async fn offers(&self, spec: &JobSpec) -> Result<Vec<Offer>, Error> {
         let needs = Needs::from(spec);
-        let offers = self.backend(&spec.provider)?.provider.offers(&needs).await?;
-        Ok(crate::planner::rank(&needs, &offers)?)
+        let catalog = self.for_rent(&spec.provider, &needs).await?;
+        let shown =
+            |size: &crate::planner::PodSize| Offer { price: size.price, ..size.offer.clone() };
+        Ok(catalog.rank(&needs)?.into_iter().map(shown).collect())
     }
 
     /// The run or sweep with that id, unique prefix of an id, or name. Of several with one name, it is the

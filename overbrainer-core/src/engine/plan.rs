@@ -12,7 +12,6 @@ use super::{Engine, Error, Run};
 use crate::ids::RunId;
 use crate::lifecycle::{Lifecycle, Mode};
 use crate::offer::{Needs, Offer, Retention};
-use crate::planner::{rank, unknown_gpu};
 use crate::policy::SHORTEST_LIFE;
 use crate::remote::Launch;
 use crate::remote::link::blocking;
@@ -71,8 +70,8 @@ impl Engine {
     #[tracing::instrument(skip_all, fields(provider = spec.provider))]
     pub(super) async fn plan_copies(&self, mut spec: JobSpec, copies: u64) -> Result<Plan, Error> {
         spec.validate()?;
-        let provider = &self.backend(&spec.provider)?.provider;
-        spec.providers.keys().try_for_each(|name| self.backend(name).map(drop))?;
+        self.check_provider(&spec.provider)?;
+        spec.providers.keys().try_for_each(|name| self.check_provider(name))?;
         let secrets = secrets(&spec)?;
         spec.project = storable(&spec.project)?;
         spec.out = spec.out.as_deref().map(storable).transpose()?;
@@ -87,11 +86,11 @@ impl Engine {
             upload.as_ref().map_or(0, |upload| upload.size().bytes().saturating_mul(copies)),
         );
         let needs = Needs { upload: size, ..Needs::from(&spec) };
-        let on_sale = provider.offers(&needs).await?;
-        let offers = usable(&spec, size, rank(&needs, &on_sale)?)?;
+        let on_sale = self.for_rent(&spec.provider, &needs).await?;
+        let offers = usable(&spec, size, on_sale.offers(&needs)?)?;
 
         let mut warnings =
-            Vec::from_iter(unknown_gpu(&needs, &on_sale).map(|misfit| misfit.to_string()));
+            Vec::from_iter(on_sale.unknown_gpu(&needs).map(|misfit| misfit.to_string()));
         let is_unparkable = |offer: &&Offer| offer.retention == Retention::None && offer.bills();
         if let Some(offer) =
             offers.first().filter(is_unparkable).filter(|_| spec.unattended == Unattended::Park)

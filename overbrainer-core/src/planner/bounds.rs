@@ -27,11 +27,18 @@ impl Bounds {
 
     /// Gives up the room for `pods` pods at `price` each, if there is that much.
     pub(crate) fn take(&mut self, pods: u32, price: Rate) -> bool {
-        let fits = self.max_pods.is_none_or(|room| pods <= room)
-            && self.max_fleet_price.is_none_or(|room| price.times(pods.into()) <= room);
-        if fits {
-            *self = self.less(pods, price);
-        }
-        fits
+        self.take_groups(1, pods, price) == 1
+    }
+
+    /// Gives up the room for as many as it can of `groups` groups of `pods` pods, and says how many.
+    pub(super) fn take_groups(&mut self, groups: u32, pods: u32, price: Rate) -> u32 {
+        let cost = price.times(pods.into()).hourly().micros();
+        let by_pods = self.max_pods.and_then(|room| room.checked_div(pods));
+        let by_price = self
+            .max_fleet_price
+            .and_then(|room| room.hourly().micros().checked_div(cost)?.try_into().ok());
+        let taken = by_pods.into_iter().chain(by_price).fold(groups, u32::min);
+        *self = self.less(taken.saturating_mul(pods), price);
+        taken
     }
 }

@@ -1,134 +1,36 @@
-//! Chooses among offers. Pure.
+//! Chooses pods for jobs: a [`Catalog`] for one job, a [`Wishlist`] for a queue. Both are pure.
+//!
+//! [`Engine::wishlist`](crate::Engine::wishlist) plans with what providers sell now, and
+//! [`Engine::watch`](crate::Engine::watch) does so for a [`Source`] of jobs as it changes.
 
 mod bounds;
-
-use std::collections::BTreeMap;
+#[cfg(test)]
+mod brute_force;
+mod catalog;
+mod misfit;
+mod set;
+mod size;
+mod wishlist;
 
 pub use bounds::Bounds;
+pub use catalog::Catalog;
+pub use misfit::Misfit;
+pub use size::PodSize;
+pub use wishlist::{Job, Reason, Unsatisfied, Wish, Wishlist};
 
+use crate::offer::{Needs, Offer};
+pub use crate::queue::{QueueError, Slurm, Source, Update, Watch};
 pub use crate::spec::{Config, Override, Share};
 
-use crate::offer::{Accelerators, Needs, Offer};
-use crate::spec::{GpuSpec, closest};
-use crate::units::Rate;
-
-/// Why no offer fits a job.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum Misfit {
-    /// A GPU's name matches nothing that the provider sells.
-    #[error("no GPU on offer is called `{name}`{}", .meant.as_ref().map(|m| format!("; did you mean `{m}`?")).unwrap_or_default())]
-    UnknownGpu {
-        /// The name, with its count.
-        name: String,
-        /// The most similar name on offer.
-        meant: Option<String>,
-    },
-    /// No pod has that many such GPUs together with the cores, memory and disk.
-    #[error("no pod on offer has {0}")]
-    TooLarge(String),
-    /// Every pod that fits costs more than `max_price`.
-    #[error("the cheapest pod that fits is {nearest} at {price}, above `max_price` of {max_price}")]
-    TooDear {
-        /// The cheapest pod that fits.
-        nearest: String,
-        /// Its price.
-        price: Rate,
-        /// The limit.
-        max_price: Rate,
-    },
-}
-
-/// The offers that fit, in the order to try them: by the user's order of GPU choices, then those
-/// in stock, then the cheapest.
+/// [`Catalog::rank`] for offers as the provider made them, with none of the user's settings.
 pub(crate) fn rank(needs: &Needs, offers: &[Offer]) -> Result<Vec<Offer>, Misfit> {
-    let mut ranked: Vec<&Offer> = Vec::new();
-    for choice in &needs.gpu {
-        let mut fitting: Vec<_> =
-            with_gpus(choice, offers).filter(|offer| is_large_enough(needs, offer)).collect();
-        // More GPUs than were asked for are only for a model that does not come in fewer.
-        let mut fewest = BTreeMap::new();
-        for gpus in fitting.iter().filter_map(|offer| offer.gpus()) {
-            fewest
-                .entry(&gpus.model)
-                .and_modify(|count| *count = gpus.count.min(*count))
-                .or_insert(gpus.count);
-        }
-        fitting.retain(|offer| offer.gpus().is_none_or(|gpus| fewest[&gpus.model] == gpus.count));
-        fitting.sort_by_key(|offer| (!offer.in_stock, offer.total_price()));
-        fitting.retain(|offer| !ranked.iter().any(|earlier| std::ptr::eq(*earlier, *offer)));
-        ranked.extend(fitting);
-    }
-    let Some(cheapest) = ranked.iter().min_by_key(|offer| offer.price).copied() else {
-        return Err(unknown_gpu(needs, offers).unwrap_or_else(|| Misfit::TooLarge(describe(needs))));
-    };
-    match needs.max_price {
-        Some(max_price) if cheapest.price > max_price => {
-            Err(Misfit::TooDear { nearest: cheapest.to_string(), price: cheapest.price, max_price })
-        }
-        limit => Ok(ranked
-            .into_iter()
-            .filter(|offer| limit.is_none_or(|max| offer.price <= max))
-            .cloned()
-            .collect()),
-    }
-}
-
-/// The first GPU choice whose name matches no offer at all.
-pub(crate) fn unknown_gpu(needs: &Needs, offers: &[Offer]) -> Option<Misfit> {
-    if offers.iter().any(|offer| offer.accelerators == Accelerators::Unstated) {
-        return None;
-    }
-    let models = || offers.iter().filter_map(Offer::gpus);
-    let unknown = needs
-        .gpu
-        .iter()
-        .find(|choice| choice.is_named() && !models().any(|gpus| choice.accepts(gpus)))?;
-    let name = unknown.to_string();
-    let names =
-        models().flat_map(|gpus| gpus.short_name.split(' ').chain([gpus.short_name.as_str()]));
-    let meant = closest(name.split(':').next().unwrap_or(&name), names).map(String::from);
-    Some(Misfit::UnknownGpu { name, meant })
-}
-
-fn with_gpus<'a>(choice: &'a GpuSpec, offers: &'a [Offer]) -> impl Iterator<Item = &'a Offer> {
-    let is_id = offers.iter().filter_map(Offer::gpus).any(|gpus| choice.is_id_of(gpus));
-    offers.iter().filter(move |offer| match &offer.accelerators {
-        Accelerators::Unstated => true,
-        Accelerators::None => choice.count() == 0,
-        Accelerators::Gpus(gpus) => {
-            gpus.count >= choice.count()
-                && if is_id { choice.is_id_of(gpus) } else { choice.accepts(gpus) }
-        }
-    })
-}
-
-fn is_large_enough(needs: &Needs, offer: &Offer) -> bool {
-    fn covers<T: Ord>(has: Option<T>, wants: Option<T>) -> bool {
-        has.zip(wants).is_none_or(|(has, wants)| has >= wants)
-    }
-    covers(offer.cpus, needs.cpus)
-        && covers(offer.memory, needs.memory)
-        && covers(offer.disk, needs.disk)
-}
-
-fn describe(needs: &Needs) -> String {
-    let choices: Vec<_> = needs.gpu.iter().map(ToString::to_string).collect();
-    let parts = [
-        Some(format!("gpu = {}", choices.join(" or "))),
-        needs.cpus.map(|cpus| format!("{cpus} cores")),
-        needs.memory.map(|memory| format!("{memory} of memory")),
-        needs.disk.map(|disk| format!("{disk} of disk")),
-        (!needs.data_centers.is_empty())
-            .then(|| format!("a place in {}", needs.data_centers.join(" or "))),
-    ];
-    Vec::from_iter(parts.into_iter().flatten()).join(", ")
+    Catalog::new(offers.iter().cloned().map(PodSize::from), Share::WHOLE).offers(needs)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Gpus, JobSpec, Size, Usd};
+    use crate::{Accelerators, Gpus, JobSpec, Rate, Size, Usd};
 
     fn offer(model: &str, gb: u64, cents: u64, in_stock: bool) -> Offer {
         let short_name = model.replace("NVIDIA ", "");

@@ -12,14 +12,14 @@ const MOST_GPUS: u32 = 1024;
 
 /// One choice of GPU: `h100`, `H100:2`, `4090`, `A100-80GB`, `24GB..`, a provider's full id, `any`
 /// or `none`.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub struct GpuSpec {
     model: Model,
     count: u32,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 enum Model {
     Any,
     Named(Vec<String>),
@@ -52,6 +52,22 @@ fn words(name: &str) -> Vec<String> {
     words
 }
 
+/// A model of GPU, with its names split once for matching against many choices.
+pub(crate) struct Label {
+    id: Vec<String>,
+    known: Vec<String>,
+    /// Zero if it is not stated.
+    vram: Size,
+    cuda: bool,
+}
+
+impl From<&Gpus> for Label {
+    fn from(gpus: &Gpus) -> Self {
+        let known = words(&format!("{} {} {}GB", gpus.model, gpus.short_name, gpus.vram.gb()));
+        Self { id: words(&gpus.model), known, vram: gpus.vram, cuda: gpus.cuda }
+    }
+}
+
 impl GpuSpec {
     /// No GPU at all.
     pub const NONE: Self = Self { model: Model::Any, count: 0 };
@@ -67,24 +83,37 @@ impl GpuSpec {
         matches!(self.model, Model::Named(_))
     }
 
+    /// The same model, `count` times.
+    pub(crate) fn times(&self, count: u32) -> Self {
+        Self { model: self.model.clone(), count }
+    }
+
+    /// The least memory of each GPU, if the choice is by that.
+    pub(crate) fn least_vram(&self) -> Option<Size> {
+        match self.model {
+            Model::Vram { least, .. } => least,
+            Model::Any | Model::Named(_) => None,
+        }
+    }
+
     /// Whether this is the full id of that model, which then rules out its longer-named relatives.
-    pub(crate) fn is_id_of(&self, gpus: &Gpus) -> bool {
-        matches!(&self.model, Model::Named(wanted) if *wanted == words(&gpus.model))
+    pub(crate) fn is_id_of(&self, gpus: &Label) -> bool {
+        matches!(&self.model, Model::Named(wanted) if *wanted == gpus.id)
     }
 
     /// Whether that model of GPU will do, whatever their number.
-    pub(crate) fn accepts(&self, gpus: &Gpus) -> bool {
-        let known = || words(&format!("{} {} {}GB", gpus.model, gpus.short_name, gpus.vram.gb()));
+    pub(crate) fn accepts(&self, gpus: &Label) -> bool {
         match &self.model {
             _ if self.count == 0 => false,
             // A slice of a GPU carries the whole one's name, and is cheaper: it must be asked for.
             Model::Named(wanted) => {
-                let (known, slice) = (known(), "MIG".to_owned());
-                wanted.iter().all(|word| known.contains(word))
-                    && known.contains(&slice) == wanted.contains(&slice)
+                let is_slice = |words: &[String]| words.iter().any(|word| word == "MIG");
+                wanted.iter().all(|word| gpus.known.contains(word))
+                    && is_slice(&gpus.known) == is_slice(wanted)
             }
             // Images are built for one vendor, so only a name selects a GPU that lacks CUDA.
             Model::Any => gpus.cuda,
+            Model::Vram { .. } if gpus.vram == Size::default() => gpus.cuda,
             Model::Vram { least, most } => {
                 gpus.cuda
                     && least.is_none_or(|least| gpus.vram >= least)
@@ -222,13 +251,13 @@ mod tests {
         let spec: GpuSpec = typed.parse().unwrap();
         let accepts = |(model, short, gb): &&(&str, &str, u64)| {
             let (vram, cuda) = (Size::from_gb(*gb), model.starts_with("NVIDIA"));
-            spec.accepts(&Gpus {
+            spec.accepts(&Label::from(&Gpus {
                 model: (*model).into(),
                 short_name: (*short).into(),
                 count: 1,
                 vram,
                 cuda,
-            })
+            }))
         };
         CATALOG.iter().filter(accepts).map(|(_, short, _)| *short).collect()
     }

@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 
 pub use config::{Config, Override, Share};
 pub use gpu::GpuSpec;
+pub(crate) use gpu::Label;
 pub use keys::{Key, KeyKind};
 
 use crate::policy::Limits;
@@ -128,6 +129,11 @@ pub struct SpecError {
 impl SpecError {
     pub(crate) fn new(message: impl Into<String>) -> Self {
         Self { place: None, message: message.into() }
+    }
+
+    /// The same, as an error in that file.
+    pub(crate) fn within(self, file: &std::path::Path) -> Self {
+        Self { place: Some(file.display().to_string()), ..self }
     }
 }
 
