@@ -82,18 +82,13 @@ impl Engine {
             };
             Arc::new(Remote::new(record.clone(), &self.store, dialer, launch, reporter.clone()))
         });
+        let crowd = post.as_ref().map(|post| post.queue.crowd.clone()).unwrap_or_default();
         if let Some(post) = post {
             workload = Arc::new(Shifts(post, workload));
         }
-        let effects = Arc::new(Effects::new(
-            self,
-            backend,
-            record,
-            workload,
-            mode,
-            reporter,
-            messages.clone(),
-        ));
+        let effects =
+            Effects::new(self, backend, record, workload, mode, reporter, messages.clone());
+        let effects = Arc::new(effects.among(crowd));
         let (in_flight, started, answered, unsaved, save_error) = Default::default();
         let mut driver = Driver {
             engine: self,

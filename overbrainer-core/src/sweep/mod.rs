@@ -4,6 +4,7 @@
 //! promise of a run holds for it, with or without a client. Its job is only `setup`; after that,
 //! [`shift`] has it work through the sweep's [`queue`]. The [`roster`] says which workers to have.
 
+pub(crate) mod crowd;
 pub(crate) mod queue;
 pub(crate) mod roster;
 pub(crate) mod shift;

@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeSet, HashSet};
 use std::path::PathBuf;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use tokio::sync::Notify;
 
+use super::crowd::Crowd;
 use super::{JobState, Scheme, SweepJob};
 use crate::engine::Clock;
 use crate::ids::RunId;
@@ -22,6 +23,7 @@ pub(crate) struct Queue {
     pub clock: Clock,
     /// Rung when a class runs out of jobs or gets one back.
     pub bell: Notify,
+    pub crowd: Arc<Crowd>,
     jobs: Mutex<Jobs>,
 }
 
@@ -31,6 +33,8 @@ struct Jobs {
     waiting: Vec<BTreeSet<usize>>,
     /// The workers that have been given any.
     served: HashSet<RunId>,
+    /// Those that are to get none.
+    dismissed: HashSet<RunId>,
     is_shut: bool,
 }
 
@@ -62,7 +66,13 @@ impl Queue {
         clock: Clock,
     ) -> Self {
         let waiting = vec![BTreeSet::new(); scheme.classes.len()];
-        let mut jobs = Jobs { all: Vec::new(), waiting, served: HashSet::new(), is_shut: false };
+        let mut jobs = Jobs {
+            all: Vec::new(),
+            waiting,
+            served: HashSet::new(),
+            dismissed: HashSet::new(),
+            is_shut: false,
+        };
         all.iter().for_each(|job| jobs.index(&scheme, job));
         Self {
             heading,
@@ -70,6 +80,7 @@ impl Queue {
             store,
             clock,
             bell: Notify::new(),
+            crowd: Arc::default(),
             jobs: Mutex::new(Jobs { all, ..jobs }),
         }
     }
@@ -103,6 +114,16 @@ impl Queue {
         !self.jobs().served.is_empty()
     }
 
+    /// Whether a pod has been given a job of that class.
+    pub fn has_begun_class(&self, class: usize) -> bool {
+        self.jobs().all.iter().any(|job| job.attempts > 0 && self.scheme.class_of(job) == class)
+    }
+
+    /// Gives no job to a worker that is being cancelled, since the job would be cancelled with it.
+    pub fn dismiss(&self, worker: &RunId) {
+        self.jobs().dismissed.insert(worker.clone());
+    }
+
     /// Gives out no more jobs.
     pub fn shut(&self) {
         self.jobs().is_shut = true;
@@ -115,7 +136,8 @@ impl Queue {
 
     pub fn claim(&self, worker: &RunId, class: usize) -> Result<Option<SweepJob>, StoreError> {
         let mut jobs = self.jobs();
-        let Some(number) = jobs.waiting[class].first().filter(|_| !jobs.is_shut) else {
+        let may_claim = !jobs.is_shut && !jobs.dismissed.contains(worker);
+        let Some(number) = jobs.waiting[class].first().filter(|_| may_claim) else {
             return Ok(None);
         };
         let mut job = jobs.all[number - 1].clone();

@@ -42,6 +42,9 @@ pub(crate) struct Worker {
     /// What it counts for in the fleet's price.
     pub price: Rate,
     pub share: Option<Usd>,
+    /// Whether it was sent away because no job was left for it.
+    #[serde(default)]
+    pub is_dismissed: bool,
 }
 
 /// `amount` times `part` over `whole`, rounded down.
@@ -64,6 +67,11 @@ impl Roster {
             .get(&class)
             .filter(|(strikes, _)| *strikes >= STRIKES)
             .map(|(_, cause)| cause.as_str())
+    }
+
+    /// Gives each class new tries. What kept an earlier driver from getting pods may be over.
+    pub fn forgive(&mut self) {
+        self.strikes.clear();
     }
 
     /// Takes on workers for the jobs of each class that no pod is on its way for, in order, and
@@ -121,6 +129,7 @@ impl Roster {
             class,
             price: offer.price + Rate::per_hour(Usd::from_micros(slack)),
             share: left.cost.map(|cost| portion(cost, offer.total_price(), rate)),
+            is_dismissed: false,
         }));
         self.began = self.began.or((!hired.is_empty()).then_some(now));
         self.open.extend(hired.iter().cloned());
@@ -156,8 +165,9 @@ impl Roster {
         grants
     }
 
-    /// Closes the books on a worker whose pods are gone, and which has cost `spent` at most.
-    pub fn settle(&mut self, run: &RunStatus, spent: Usd, has_served: bool) {
+    /// Closes the books on a worker whose pods are gone, and which has cost `spent` at most. One
+    /// that `was_left` by an earlier driver may have failed only for want of one.
+    pub fn settle(&mut self, run: &RunStatus, spent: Usd, has_served: bool, was_left: bool) {
         let Some(worker) = self.open.extract_if(.., |worker| worker.run == run.id).next() else {
             return;
         };
@@ -170,6 +180,7 @@ impl Roster {
                 return self.limit_reached = end.cause.limit();
             }
             _ if has_served => return drop(self.strikes.remove(&worker.class)),
+            _ if was_left => return,
             (Some(Failure::Interrupted | Failure::Removed), _) | (None, None) => return,
             (Some(lost @ Failure::PodLost(_)), _) => (1, lost.to_string()),
             (Some(failure), _) => (STRIKES, failure.to_string()),

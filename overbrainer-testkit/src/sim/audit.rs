@@ -79,12 +79,13 @@ pub(super) struct PodFile {
     /// When its container first started, and when it last stopped billing.
     pub booted: Option<Ms>,
     pub ended: Option<Ms>,
-    /// What it has cost as a worker of a sweep.
+    /// What it has cost as a worker of a sweep, and the part of that which counts against the cap.
     pub billed: u128,
+    pub counted: u128,
     /// Whether verified results came home from it.
     pub delivered: bool,
     /// What has been counted for it beyond the reserve for an unclear create call.
-    unforeseeable: u128,
+    pub unforeseeable: u128,
     pub stop_refused: Option<Ms>,
     /// Set if it was last started to be collected from.
     pub visit: Option<Visit>,

@@ -228,6 +228,7 @@ impl Provider for Cloud {
 
     async fn list(&self) -> Result<Vec<PodInfo>, ProviderError> {
         let list = |world: &mut World| {
+            world.note_lost_answers();
             let is_listed = |at: &usize| world.pods[*at].listed <= world.now && !self.is_stranger();
             let listed = Vec::from_iter((0..world.pods.len()).filter(is_listed));
             Ok(Vec::from_iter(

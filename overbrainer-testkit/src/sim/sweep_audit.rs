@@ -99,6 +99,17 @@ impl World {
         self.audit.files[at].is_unclear && !self.audit.files[at].contacted
     }
 
+    /// At a listing: a create call whose answer died with its client is unclear from now on, and
+    /// the budget cannot allow for more than the reserve for what its pod has cost.
+    pub(super) fn note_lost_answers(&mut self) {
+        let Some(sweep) = &mut self.audit.sweep else { return };
+        for file in self.audit.files.iter_mut().filter(|file| !file.is_on_record) {
+            let forgiven = std::mem::take(&mut file.unforeseeable).min(file.counted);
+            (file.is_unclear, file.counted) = (true, file.counted - forgiven);
+            sweep.counted -= forgiven;
+        }
+    }
+
     /// What its orders let a pod cost in all, if they bound that.
     fn allowance(&self, at: usize) -> Option<u128> {
         let pod = &self.pods[at];
@@ -140,6 +151,7 @@ impl World {
             false => money(rate, excused - self.now).min(allowed) + money(rate, to - excused),
         };
         self.audit.files[at].billed += money(rate, to - self.now);
+        self.audit.files[at].counted += counted;
         self.audit.sweep.iter_mut().for_each(|sweep| sweep.counted += counted);
     }
 
@@ -180,14 +192,17 @@ impl World {
     }
 
     /// Whether a job may have ended in any other way than with its results home.
-    fn may_fail(&self, job: &SweepJob) -> bool {
+    fn may_fail(&self, job: &SweepJob, jobs: &[SweepJob]) -> bool {
         let (Some(sweep), spec) = (&self.audit.sweep, &self.audit.spec) else { return false };
         let ample = Duration::from_millis(AMPLE);
         let is_tight = spec.max_hours.is_some_and(|time| time < ample)
             || spec
                 .max_cost_usd
                 .is_some_and(|cap| cap < dearest_fleet(sweep.max_pods.into()).cost(ample));
-        let had_no_pod = self.audit.rebuffs > 0;
+        let has_run = |other: &SweepJob| {
+            other.template == job.template && sweep.started.contains_key(&other.number)
+        };
+        let had_no_pod = self.audit.rebuffs > 0 && !jobs.iter().any(has_run);
         is_tight
             || sweep.may_be_cancelled
             || (matches!(job.state, JobState::Dropped { .. })
@@ -221,7 +236,7 @@ impl Machine {
                     JobState::Dropped { .. } => !is_home,
                     _ => false,
                 };
-                if !is_right || !(job.succeeded() || world.may_fail(job)) {
+                if !is_right || !(job.succeeded() || world.may_fail(job, &jobs)) {
                     return Err(format!("job {} ends as {:?}", job.number, job.state).into());
                 }
             }

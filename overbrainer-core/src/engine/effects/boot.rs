@@ -34,6 +34,7 @@ impl Effects {
     #[tracing::instrument(skip_all, fields(pod = %subject.pod.id))]
     pub(super) async fn boot(&self, subject: &Subject<'_>, first: bool) -> News {
         *self.contact.lock().await = Contact::default();
+        let _booting = self.crowd.boot();
         let (found, endpoint) = watch::channel(subject.pod.endpoint.clone());
         tokio::select! {
             biased;
@@ -43,8 +44,21 @@ impl Effects {
         }
     }
 
+    /// Waits for `least`, and then for as long as `times` the crowd's pause. That is read
+    /// again and again, since the crowd may thin out meanwhile.
+    async fn give_way(&self, least: Duration, times: u32) {
+        let (began, longest) = (Instant::now(), self.record.spec.boot_timeout / 8);
+        if !least.is_zero() {
+            sleep(least).await;
+        }
+        while began.elapsed() < self.crowd.pause().min(longest) * times {
+            sleep(SECOND).await;
+        }
+    }
+
     async fn poll(&self, pod: &PodId, found: &watch::Sender<Option<Endpoint>>) -> News {
         let began = Instant::now();
+        self.give_way(Duration::ZERO, 1).await;
         loop {
             let mut pause = pace(began.elapsed(), 5 * SECOND).max(Duration::from_millis(100));
             match self.look(pod).await {
@@ -68,7 +82,7 @@ impl Effects {
                 }
                 news => return news,
             }
-            sleep(pause).await;
+            self.give_way(pause, 1).await;
         }
     }
 
@@ -116,7 +130,7 @@ impl Effects {
     async fn read_console(&self, pod: &PodId, first: bool) -> News {
         let mut pause = (self.record.spec.boot_timeout / 3).min(4 * SECOND);
         loop {
-            sleep(pause).await;
+            self.give_way(pause, 4).await;
             pause = (pause * 3 / 2).min(60 * SECOND);
             let Ok(console) = self.backend.provider.console(pod).await else { continue };
             let boots = Vec::from_iter(console.container.split(|line| line.contains(BOOT_BANNER)));

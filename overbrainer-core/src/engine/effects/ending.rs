@@ -66,7 +66,15 @@ impl Effects {
         let mut patience = self.patience();
         loop {
             let refusal = self.backend.provider.delete(id).await.err();
-            let error = match self.look(id).await {
+            let queued_at = Instant::now();
+            let turn = match refusal {
+                None => self.crowd.confirmations.acquire().await.ok(),
+                Some(_) => None,
+            };
+            patience.began += queued_at.elapsed();
+            let news = self.look(id).await;
+            drop(turn);
+            let error = match news {
                 News::Seen(info) => {
                     self.tell(id, News::Seen(info));
                     refusal

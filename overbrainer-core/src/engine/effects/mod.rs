@@ -21,6 +21,7 @@ use crate::provider::{CreateError, Endpoint, PodInfo, ProviderError, Site};
 use crate::remote::scripts::pod_request;
 use crate::spec::GpuSpec;
 use crate::store::{Record, Store};
+use crate::sweep::crowd::Crowd;
 use crate::units::elapsed;
 use crate::workload::{Target, Workload};
 
@@ -33,6 +34,7 @@ pub(super) struct Effects {
     account: Mutex<String>,
     workload: Arc<dyn Workload>,
     contact: tokio::sync::Mutex<Contact>,
+    crowd: Arc<Crowd>,
     mode: Mode,
     reporter: Reporter,
     messages: mpsc::UnboundedSender<Message>,
@@ -70,10 +72,16 @@ impl Effects {
             account,
             workload,
             contact: Default::default(),
+            crowd: Arc::default(),
             mode,
             reporter,
             messages,
         }
+    }
+
+    /// Shares the provider's attention with the other workers of a sweep.
+    pub fn among(self, crowd: Arc<Crowd>) -> Self {
+        Self { crowd, ..self }
     }
 
     pub async fn perform(self: Arc<Self>, action: Action, state: Lifecycle) -> Input {

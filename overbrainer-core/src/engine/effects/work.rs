@@ -124,11 +124,13 @@ impl Effects {
             Work::Arm(orders) => {
                 // First, or the provider would stop a pod whose watchdog lets the job run on.
                 if let Some(end) = subject.pod.deadline().filter(|_| subject.pod.has_grant()) {
-                    let postponed = self
-                        .backend
-                        .provider
-                        .postpone(&subject.pod.id, elapsed(self.clock.now(), end) + BACKSTOP_DELAY);
-                    postponed.await.map_err(|error| Fault::Failed(error.to_string()))?;
+                    let (provider, mut patience) = (&self.backend.provider, self.patience());
+                    let backstop = || elapsed(self.clock.now(), end) + BACKSTOP_DELAY;
+                    while let Err(error) = provider.postpone(&subject.pod.id, backstop()).await {
+                        if !error.is_transient() || !patience.pause().await {
+                            return Err(Fault::Failed(error.to_string()));
+                        }
+                    }
                 }
                 session.arm(orders).await.map(|()| News::Armed(orders))?
             }

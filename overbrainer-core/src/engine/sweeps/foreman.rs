@@ -1,8 +1,7 @@
 //! Drives a sweep: it starts and resumes the workers' own drivers, as the roster says.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
@@ -11,42 +10,42 @@ use jiff::Timestamp;
 use tokio::time::{Instant, sleep_until};
 
 use crate::engine::attach::{Meanwhile, Relay};
-use crate::engine::driver::Handover;
 use crate::engine::handle::Inbox;
 use crate::engine::plan::secrets;
 use crate::engine::{Bus, Control, Engine, Error, Reporter, Run};
 use crate::ids::RunId;
 use crate::lifecycle::{Mode, Request};
 use crate::remote::Launch;
-use crate::remote::link::blocking;
-use crate::spec::JobSpec;
-use crate::status::RunPhase;
 use crate::store::{Seq, SweepRecord};
 use crate::sweep::SweepStatus;
 use crate::sweep::queue::Queue;
 use crate::sweep::roster::{Roster, Worker};
 use crate::sweep::shift::Post;
 use crate::transfer::{Downloads, Upload};
-use crate::units::elapsed;
 
 /// How many beats pass between reviews that nothing has prompted, which is when shares grow.
 const REVIEW: u32 = 10;
 
 pub(super) struct Foreman<'a> {
-    engine: &'a Engine,
-    queue: Arc<Queue>,
-    roster: Roster,
+    pub engine: &'a Engine,
+    pub queue: Arc<Queue>,
+    pub roster: Roster,
     /// The roster and the last request as the store has them.
-    saved: (Roster, Seq),
+    pub saved: (Roster, Seq),
     answered: Seq,
     is_open: bool,
-    mode: Mode,
+    pub mode: Mode,
     detached: bool,
+    /// The workers that an earlier driver began.
+    pub inherited: BTreeSet<RunId>,
+    /// Those that wait for their turn to begin, and when the turns that were taken run out.
+    pub hired: VecDeque<Worker>,
+    pub begins_until: Timestamp,
     /// When a review is due at the latest.
-    review_at: Option<Timestamp>,
+    pub review_at: Option<Timestamp>,
     /// The packed project of each class, once there is one.
-    uploads: Vec<Option<Arc<Upload>>>,
-    controls: BTreeMap<RunId, Control>,
+    pub uploads: Vec<Option<Arc<Upload>>>,
+    pub controls: BTreeMap<RunId, Control>,
     drivers: FuturesUnordered<BoxFuture<'static, RunId>>,
 }
 
@@ -70,6 +69,9 @@ impl<'a> Foreman<'a> {
             is_open: open,
             mode,
             detached: false,
+            inherited: BTreeSet::new(),
+            hired: VecDeque::new(),
+            begins_until: engine.clock.now(),
             review_at: None,
             uploads,
             controls,
@@ -102,7 +104,9 @@ impl<'a> Foreman<'a> {
             if std::mem::take(&mut is_due) && !self.detached {
                 fault = self.review().await.err();
             }
-            if self.drivers.is_empty() {
+            if self.drivers.is_empty()
+                && (self.hired.is_empty() || self.detached || fault.is_some())
+            {
                 break;
             }
             tokio::select! {
@@ -148,7 +152,7 @@ impl<'a> Foreman<'a> {
         true
     }
 
-    fn save(&mut self) -> Result<(), Error> {
+    pub fn save(&mut self) -> Result<(), Error> {
         let now = (self.roster.clone(), self.answered);
         if now != self.saved || !self.is_open {
             self.engine.store.save_roster(&self.queue.heading.id, &now.0, self.is_open, now.1)?;
@@ -157,7 +161,7 @@ impl<'a> Foreman<'a> {
         Ok(())
     }
 
-    fn launch_of(&self, worker: &Worker) -> Launch {
+    pub fn launch_of(&self, worker: &Worker) -> Launch {
         Launch {
             upload: self.uploads[worker.class].clone(),
             secrets: secrets(&self.queue.scheme.classes[worker.class].recipe).ok(),
@@ -169,7 +173,7 @@ impl<'a> Foreman<'a> {
         }
     }
 
-    fn watch(&mut self, run: Run) {
+    pub fn watch(&mut self, run: Run) {
         let id = run.id().clone();
         self.controls.insert(id.clone(), run.control());
         self.drivers.push(run.wait().map(|_| id).boxed());
@@ -177,9 +181,15 @@ impl<'a> Foreman<'a> {
 
     /// Drives the workers that an earlier driver hired.
     fn resume(&mut self) -> Result<(), Error> {
+        self.roster.forgive();
         for worker in self.roster.open.clone() {
+            if worker.is_dismissed {
+                self.queue.dismiss(&worker.run);
+            }
             if self.engine.store.record(&worker.run)?.is_some() {
-                let request = self.roster.cancelled.then_some(Request::Cancel);
+                self.inherited.insert(worker.run.clone());
+                let request =
+                    (self.roster.cancelled || worker.is_dismissed).then_some(Request::Cancel);
                 self.watch(self.engine.join(
                     &worker.run,
                     self.mode,
@@ -192,119 +202,16 @@ impl<'a> Foreman<'a> {
         Ok(())
     }
 
-    /// Closes the books on workers that are done, hires and dismisses others, and shares out money.
-    async fn review(&mut self) -> Result<(), Error> {
-        let (queue, now) = (self.queue.clone(), self.engine.clock.now());
-        let (mut working, mut coming) = (Vec::new(), vec![Vec::new(); queue.scheme.classes.len()]);
-        for worker in self.roster.open.clone() {
-            let Some(record) = self.engine.store.record(&worker.run)? else {
-                // It was hired, and then never begun.
-                self.roster.open.retain(|other| other.run != worker.run);
-                continue;
-            };
-            let run = record.state.status(&record.heading, false, now);
-            match run.phase {
-                RunPhase::Done => {
-                    queue.requeue(queue.held_by(&run.id))?;
-                    self.roster.settle(
-                        &run,
-                        record.state.most_spent(now),
-                        queue.has_served(&run.id),
-                    );
-                }
-                _ if !self.controls.contains_key(&run.id) => {}
-                RunPhase::Running if queue.has_served(&run.id) => working.push(run),
-                RunPhase::Creating
-                | RunPhase::Booting
-                | RunPhase::Uploading
-                | RunPhase::Running
-                    if !queue.has_served(&run.id) =>
-                {
-                    coming[worker.class].push(run.id);
-                }
-                _ => {}
-            }
-        }
-        // Once a job has started, its pod is never replaced by a dearer one.
-        for worker in &mut self.roster.open {
-            let pod =
-                working.iter().find(|run| run.id == worker.run).and_then(|run| run.pod.as_ref());
-            worker.price = pod.map_or(worker.price, |pod| pod.price);
-        }
-
-        let waiting = queue.waiting();
-        let unserved = Vec::from_iter(
-            waiting.iter().zip(&coming).map(|(jobs, pods)| jobs.saturating_sub(pods.len())),
-        );
-        let idle =
-            waiting.iter().zip(&coming).filter(|(jobs, _)| **jobs == 0).flat_map(|(_, pods)| pods);
-        idle.filter(|run| !queue.has_served(run))
-            .filter_map(|run| self.controls.get(run))
-            .for_each(Control::cancel);
-        let may_hire = self.mode != Mode::Reconcile;
-        let hired =
-            if may_hire { self.roster.hire(&queue.scheme, &unserved, now) } else { Vec::new() };
-        // Money must reach a worker well before its share ends, however seldom the beats come.
-        let soonest = working.iter().filter_map(|run| run.deadline).min();
-        self.review_at =
-            soonest.map(|end| now + (elapsed(now, end) / 4).max(Duration::from_secs(1)));
-        let grants = self.roster.top_up(&queue.scheme, &working);
-        if let Err(error) = self.save() {
-            let unsaved = std::mem::replace(&mut self.roster, self.saved.0.clone());
-            self.roster.cancelled = unsaved.cancelled;
-            return Err(error);
-        }
-        for (run, share) in grants {
-            self.controls.get(&run).inspect(|control| control.send(Request::Grant(share)));
-        }
-        for worker in hired {
-            let run = self.begin(&worker).await?;
-            self.watch(run);
-        }
-        Ok(())
-    }
-
-    async fn begin(&mut self, worker: &Worker) -> Result<Run, Error> {
-        let (engine, queue) = (self.engine.clone(), self.queue.clone());
-        let class = &queue.scheme.classes[worker.class];
-        secrets(&class.recipe)?;
-        if self.uploads[worker.class].is_none() && engine.stand_in.is_none() {
-            let (spec, home) = (class.recipe.clone(), engine.home().to_owned());
-            self.uploads[worker.class] =
-                Some(Arc::new(blocking(move || Upload::scan(&spec, &home)?.packed()).await?));
-        }
-        let reserved = queue.scheme.bounds.max_fleet_price.map(|_| worker.price);
-        let max_price = [class.recipe.max_price, reserved].into_iter().flatten().min();
-        let offers = class
-            .offers
-            .iter()
-            .filter(|offer| max_price.is_none_or(|max| offer.price <= max))
-            .cloned()
-            .collect();
-        let spec = JobSpec { max_price, max_cost_usd: worker.share, ..class.recipe.clone() };
-        let mut record = engine.new_record(worker.run.clone(), spec, offers)?;
-        record.heading.sweep = Some(queue.heading.id.clone());
-        record.heading.results_dir.clone_from(&queue.heading.results_dir);
-        record.state.count_time_from(self.roster.began);
-        let lock = engine.first_lock(&worker.run, self.mode)?;
-        engine.store.insert(&record)?;
-        let handover = Handover {
-            lock,
-            record,
-            launch: self.launch_of(worker),
-            mode: self.mode,
-            requests: Vec::new(),
-            warnings: Vec::new(),
-        };
-        Ok(Run::spawn(self.engine, worker.run.clone(), |bus, inbox| async move {
-            engine.drive(handover, bus, inbox).await
-        }))
-    }
-
     /// No worker is being driven, and none could be hired. Unless one still holds jobs or money,
-    /// the sweep is over.
+    /// the sweep is over. It also stays open if it has run out of pods of a kind that has worked,
+    /// since a later driver may get some, and a new sweep would run the finished jobs again.
     async fn conclude(&mut self) -> Result<(), Error> {
-        if !self.roster.open.is_empty() || self.mode == Mode::Reconcile {
+        let is_held_up = |(class, jobs): (usize, usize)| {
+            jobs > 0 && self.roster.stall(class).is_some() && self.queue.has_begun_class(class)
+        };
+        let may_go_on =
+            !self.roster.cancelled && self.queue.waiting().into_iter().enumerate().any(is_held_up);
+        if may_go_on || !self.roster.open.is_empty() || self.mode == Mode::Reconcile {
             return Ok(());
         }
         for class in 0..self.queue.scheme.classes.len() {

@@ -1,6 +1,7 @@
 //! The engine's calls for sweeps.
 
 mod foreman;
+mod staffing;
 
 use std::sync::Arc;
 
