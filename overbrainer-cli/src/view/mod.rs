@@ -10,8 +10,10 @@ pub mod verdict;
 use std::fmt::Display;
 use std::io::Write;
 use std::path::Path;
+use std::sync::LazyLock;
 
 use comfy_table::Table;
+use jiff::ZonedDateTime;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Format {
@@ -51,10 +53,10 @@ pub fn count(number: u64, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
-/// The time of day where the user is, with the date unless it is today.
+/// The time of day where the user is, with the date unless it is the day on which the command began.
 pub fn local_time(time: jiff::Timestamp) -> impl Display {
-    let (time, today) =
-        (time.to_zoned_datetime(jiff::tz::TimeZone::system()), jiff::ZonedDateTime::now().date());
+    static NOW: LazyLock<ZonedDateTime> = LazyLock::new(ZonedDateTime::now);
+    let (time, today) = (time.to_zoned_datetime(NOW.time_zone().clone()), NOW.date());
     time.strftime(if time.date() == today { "%H:%M:%S" } else { "%Y-%m-%d %H:%M" }).to_string()
 }
 

@@ -41,8 +41,8 @@ fn a_transfer_with_a_flipped_byte_resumes_by_piece() {
 
 #[test]
 fn nothing_is_deleted_while_the_bytes_do_not_match_their_checksum() {
-    let lying_cat = r#"printf '#!/bin/sh\n/bin/cat "$@" | sed s/good/evil/\n' > /opt/image/bin/cat; chmod +x /opt/image/bin/cat"#;
-    let world = World::new("", &format!("echo good > result; {lying_cat}"));
+    let lying_zstd = r#"printf '#!/bin/sh\nLC_ALL=C sed s/good/evil/ | /usr/bin/zstd "$@"\n' > /opt/image/bin/zstd; chmod +x /opt/image/bin/zstd"#;
+    let world = World::new("", &format!("echo good > result; touch other; {lying_zstd}"));
     world.run("run").exited(125).said("does not match its checksum");
     assert_eq!(
         (world.pod().status, world.out.join("result").exists()),

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use super::codec::{Codec, is_compressible};
 use super::lanes::{self, LANES, Meter};
 use super::listing::Entry;
-use super::piece::{Digest, LARGE, Piece, copy_hashing};
+use super::piece::{Digest, Hasher, LARGE, Piece, copy_hashing};
 use super::staging::{Staging, Version};
 use crate::remote::link::{Hitch, Link};
 use crate::workload::Fault;
@@ -175,7 +175,7 @@ impl Fetcher<'_> {
         .await
     }
 
-    /// The pod sends the bytes of all the parts, and then their digests.
+    /// The pod sends the bytes of all the parts, and then one digest of them all.
     async fn download(&self, batch: &Batch) -> Result<(), Hitch> {
         let Part { file, piece } = &batch[0];
         let codec = if file.is_small() {
@@ -187,16 +187,25 @@ impl Fetcher<'_> {
         let receive = move |reply: &mut dyn BufRead| {
             let (mut reply, mut counted) =
                 (std::io::BufReader::new(codec.decode(reply)?), meter.tentative());
-            let receive =
-                |part: &Part| part.receive(&staging, &mut reply, |bytes| counted.add(bytes));
-            let digests = parts.iter().map(receive).collect::<Result<Vec<_>, _>>()?;
-            for (Part { file, piece }, digest) in parts.iter().zip(digests) {
-                if read_digest(&mut reply)? != digest {
-                    return Err(Hitch::Garbled(format!(
-                        "{} does not match its checksum",
-                        file.entry.path
-                    )));
+            let (mut all, is_alone) = (Hasher::default(), parts.len() == 1);
+            let mut take = |bytes: &[u8]| {
+                counted.add(bytes.len());
+                if !is_alone {
+                    all.update(bytes);
                 }
+            };
+            let digests = parts
+                .iter()
+                .map(|part| part.receive(&staging, &mut reply, &mut take))
+                .collect::<Result<Vec<_>, _>>()?;
+            if read_digest(&mut reply)? != if is_alone { digests[0] } else { all.finish() } {
+                let others = if is_alone { "" } else { ", or a file sent with it," };
+                return Err(Hitch::Garbled(format!(
+                    "{}{others} does not match its checksum",
+                    parts[0].file.entry.path
+                )));
+            }
+            for (Part { file, piece }, digest) in parts.iter().zip(digests) {
                 staging.note(file.version, *piece, Some(digest));
             }
             expect_end(&mut reply).map(|()| counted.confirm())
@@ -242,7 +251,7 @@ impl Part {
         &self,
         staging: &Staging,
         from: &mut dyn Read,
-        mut count: impl FnMut(usize),
+        mut take: impl FnMut(&[u8]),
     ) -> Result<Digest, Hitch> {
         let Self { file, piece } = self;
         staging.note(file.version, *piece, None);
@@ -254,7 +263,7 @@ impl Part {
                 file.compressible.store(is_compressible(&bytes[..bytes.len() / 4]), Relaxed);
             }
             chunks += 1;
-            count(bytes.len());
+            take(bytes);
             to.write_all(bytes).map_err(|error| Hitch::from(staging.fault(error)))
         })?;
         if !file.is_small() {

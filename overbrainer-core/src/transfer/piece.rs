@@ -33,6 +33,20 @@ impl Digest {
     }
 }
 
+/// A [`Digest`] in the making.
+#[derive(Default)]
+pub struct Hasher(Sha256);
+
+impl Hasher {
+    pub fn update(&mut self, bytes: &[u8]) {
+        self.0.update(bytes);
+    }
+
+    pub fn finish(self) -> Digest {
+        Digest(self.0.finalize().into())
+    }
+}
+
 impl std::fmt::Display for Digest {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(&hex::encode(self.0))
@@ -112,15 +126,15 @@ pub fn copy_hashing<E: From<io::Error>>(
     mut take: impl FnMut(&[u8]) -> Result<(), E>,
 ) -> Result<Digest, E> {
     let mut buffer = vec![0; len.min(2 * BLOCK) as usize];
-    let (mut hasher, mut left) = (Sha256::new(), len);
+    let (mut hasher, mut left) = (Hasher::default(), len);
     while left > 0 {
         let chunk = &mut buffer[..left.min(2 * BLOCK) as usize];
         from.read_exact(chunk)?;
-        hasher.update(&chunk);
+        hasher.update(chunk);
         take(chunk)?;
         left -= chunk.len() as u64;
     }
-    Ok(Digest(hasher.finalize().into()))
+    Ok(hasher.finish())
 }
 
 #[cfg(test)]

@@ -169,14 +169,15 @@ verb_sum_pieces() {
 # Reads names, and prints the digest of each file.
 verb_sum_files() {
   cd "$project" || exit
-  [ -n "$names" ] || names=$(cat)
+  names=$(cat)
   # shellcheck disable=SC2086
   on_names $sha256 | cut -c 1-64
 }
 
-# get_files CODEC: reads names, and prints the files one after the other, and then their digests.
+# get_files CODEC: reads names, and prints the files one after the other, and then one digest
+# of them all. Opening each file a second time would cost more than all the rest.
 verb_get_files() {
   cd "$project" || exit
   names=$(cat)
-  { on_names cat; verb_sum_files; } | encode "$1"
+  { sum=$(on_names cat | tee /dev/fd/3 | digest) && echo "$sum"; } 3>&1 | encode "$1"
 }
