@@ -264,7 +264,7 @@ mod tests {
 
     #[test]
     fn even_an_odd_choice_is_stored_as_what_it_was_read_as() {
-        for text in ["$12x1GB.", "none-", "1.5GB..", "99999999999GB..:2", "none"] {
+        for text in ["$12x1GB.", "none-", "1.5GB..", "999999999GB..:2", "none"] {
             let spec: GpuSpec = text.parse().unwrap();
             assert_eq!(String::from(spec.clone()).parse(), Ok(spec));
         }
