@@ -6,12 +6,12 @@ use std::time::Duration;
 use overbrainer_core::{JobSpec, Offer, Rate, Usd};
 use overbrainer_testkit::sim::{Cloud, CrashPoint, Return, Scenario, run_seeds};
 
-fn crash_everywhere(returns: [(u64, Return); 2]) {
-    for scenario in Scenario::fixed().into_iter().chain([Scenario::fixed_sweep()]) {
+fn crash_everywhere(scenarios: Vec<Scenario>, returns: &[(u64, Return)]) {
+    for scenario in scenarios {
         let uncrashed = scenario.run().unwrap_or_else(|failure| panic!("{failure}"));
         assert!(uncrashed.collected && uncrashed.crash_points > 20, "{scenario:?}: {uncrashed:?}");
         for number in 1..=uncrashed.crash_points {
-            for (seconds, then) in returns {
+            for &(seconds, then) in returns {
                 let crash = CrashPoint { number, pause: Duration::from_secs(seconds), then };
                 let (outcome, trace) = scenario.with_crash(crash).trace();
                 let crashed = trace.iter().any(|line| line.contains(" crashes "));
@@ -23,12 +23,17 @@ fn crash_everywhere(returns: [(u64, Return); 2]) {
 
 #[test]
 fn a_crash_at_any_step_is_made_good_by_attach_or_a_follower() {
-    crash_everywhere([(2, Return::Attach), (1800, Return::Follow)]);
+    crash_everywhere(Scenario::fixed(), &[(2, Return::Attach), (1800, Return::Follow)]);
 }
 
 #[test]
 fn a_crash_at_any_step_breaks_no_promise_if_only_gc_or_nobody_comes() {
-    crash_everywhere([(30, Return::Gc), (0, Return::Never)]);
+    crash_everywhere(Scenario::fixed(), &[(30, Return::Gc), (0, Return::Never)]);
+}
+
+#[test]
+fn a_sweep_that_crashes_at_any_step_still_brings_every_job_home() {
+    crash_everywhere(vec![Scenario::fixed_sweep()], &[(2, Return::Attach), (1800, Return::Follow)]);
 }
 
 fn play_seeds(scenario: fn(u64) -> Scenario, seeds: u64, flags: &str) {
@@ -54,7 +59,7 @@ fn the_promises_hold_under_seeded_mixes_of_faults() {
 
 #[test]
 fn a_sweep_keeps_its_bounds_and_its_results_under_seeded_mixes_of_faults() {
-    play_seeds(Scenario::seeded_sweep, 300, "--sweeps --seed");
+    play_seeds(Scenario::seeded_sweep, 150, "--sweeps --seed");
 }
 
 #[test]

@@ -284,15 +284,14 @@ impl World {
             audit.spec.max_hours.zip(audit.deadline(run)).is_some_and(|(time, deadline)| {
                 self.now + (millis(time) / 10).min(10 * MINUTE) >= deadline
             });
-        if audit.sweep.is_some() {
-            return by_time || self.is_near_its_share(at);
-        }
+        // Of a worker's share, the cloud knows what the pod's orders allow.
+        let cap = if audit.sweep.is_some() { self.allowance(at) } else { audit.cap() };
         let pods = self.pods.iter().zip(&audit.files).filter(|(pod, _)| pod.run == Some(run));
         let feared = pods
             .map(|(pod, file)| money(pod.rate(), file.seen_gone.unwrap_or(self.now) - pod.asked))
             .fold(audit.ledgers[run].doubted, |sum, cost| sum + cost);
         let last_seconds = money(self.pods[at].rate(), 3 * SECOND);
-        by_time || audit.cap().is_some_and(|cap| feared + (cap / 10).max(last_seconds) >= cap)
+        by_time || cap.is_some_and(|cap| feared + (cap / 10).max(last_seconds) >= cap)
     }
 
     /// Judges promise 2, and `keep_pod`, as a job's folder is destroyed.

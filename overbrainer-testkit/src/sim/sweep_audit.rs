@@ -11,7 +11,7 @@ use super::process::Machine;
 use super::sweeps::dearest_fleet;
 use super::verdict::{Fallible, Report};
 use super::world::World;
-use super::{DAY, MINUTE, Ms};
+use super::{DAY, Ms};
 
 /// A limit that no scenario comes near, however long the user stays away.
 pub(super) const AMPLE: Ms = 100 * DAY;
@@ -111,7 +111,7 @@ impl World {
     }
 
     /// What its orders let a pod cost in all, if they bound that.
-    fn allowance(&self, at: usize) -> Option<u128> {
+    pub(super) fn allowance(&self, at: usize) -> Option<u128> {
         let pod = &self.pods[at];
         let orders = pod.orders(at, &self.folders[pod.folder])?;
         let rate = Rate::per_hour(Usd::from_micros(orders.price)) + pod.offer.storage_price;
@@ -123,13 +123,6 @@ impl World {
         let pod = &self.pods[at];
         let orders = pod.orders(at, &self.folders[pod.folder])?;
         Some(orders.schedule_at(pod, pod.price.hourly().micros())?.0.map(|at| at - pod.age_error))
-    }
-
-    /// Whether the last tenth of a worker's share has begun, or its last ten minutes.
-    pub(super) fn is_near_its_share(&self, at: usize) -> bool {
-        self.wind_down(at).is_some_and(|[.., end]| {
-            self.now + ((end - self.pods[at].asked) / 10).min(10 * MINUTE) >= end
-        })
     }
 
     /// Adds a span of one pod to the sweep's bill. What a pod is excused for past its own orders is
