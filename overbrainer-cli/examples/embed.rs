@@ -9,7 +9,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let engine = Engine::open()?.register(
         "runpod",
         overbrainer_runpod::Runpod::from_env(),
-        overbrainer_ssh::Ssh::default(),
+        overbrainer_ssh::Ssh,
     );
     let mut job = JobSpec::new("examples/moons", "python3 train.py");
     job.provider = std::env::args().nth(1).unwrap_or("local".into());

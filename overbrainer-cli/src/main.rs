@@ -37,7 +37,7 @@ fn main() -> ExitCode {
 }
 
 fn engine() -> Result<Engine, Problem> {
-    Ok(Engine::open()?.register("runpod", Runpod::from_env(), Ssh::default()))
+    Ok(Engine::open()?.register("runpod", Runpod::from_env(), Ssh))
 }
 
 async fn dispatch(command: Command, format: Format) -> Outcome {

@@ -9,6 +9,7 @@ use crate::offer::Gpus;
 use crate::units::{ParseError, Size};
 
 const MOST_GPUS: u32 = 1024;
+const MOST_VRAM_GB: u64 = 1_000_000;
 
 /// One choice of GPU: `h100`, `H100:2`, `4090`, `A100-80GB`, `24GB..`, a provider's full id, `any`
 /// or `none`.
@@ -149,7 +150,10 @@ fn bound(text: &str) -> Result<Option<Size>, ParseError> {
             let size: Size = text
                 .parse::<u32>()
                 .map_or_else(|_| text.parse(), |gb| Ok(Size::from_gb(gb.into())))?;
-            Ok(Some(Size::from_gb(size.gb().min(u32::MAX.into()))))
+            match size.gb() {
+                gb @ ..=MOST_VRAM_GB => Ok(Some(Size::from_gb(gb))),
+                _ => Err(ParseError(format!("no GPU has {size} of memory"))),
+            }
         }
     }
 }
@@ -264,10 +268,11 @@ mod tests {
 
     #[test]
     fn even_an_odd_choice_is_stored_as_what_it_was_read_as() {
-        for text in ["$12x1GB.", "none-", "1.5GB..", "999999999GB..:2", "none"] {
+        for text in ["$12x1GB.", "none-", "1.5GB..", "999999GB..:2", "none"] {
             let spec: GpuSpec = text.parse().unwrap();
             assert_eq!(String::from(spec.clone()).parse(), Ok(spec));
         }
+        assert!("2102310100+".parse::<GpuSpec>().unwrap_err().0.contains("no GPU has"));
     }
 
     #[test]
