@@ -1,6 +1,6 @@
 //! The promises, under a crash at every step and under seeded mixes of faults.
 
-use std::sync::Mutex;
+use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use overbrainer_core::{JobSpec, Offer, Rate, Usd};
@@ -40,10 +40,11 @@ fn play_seeds(scenario: fn(u64) -> Scenario, seeds: u64, flags: &str) {
     let reports = Mutex::new(Vec::new());
     run_seeds(scenario, 0..seeds, None, |outcome| {
         let passed = outcome.is_ok();
-        reports.lock().unwrap().push(outcome);
+        reports.lock().unwrap_or_else(PoisonError::into_inner).push(outcome);
         passed
     });
-    let reports: Result<Vec<_>, _> = reports.into_inner().unwrap().into_iter().collect();
+    let reports: Result<Vec<_>, _> =
+        reports.into_inner().unwrap_or_else(PoisonError::into_inner).into_iter().collect();
     let reports = reports.unwrap_or_else(|failure| {
         panic!("{failure}\nreplay it with `cargo run --bin overbrainer-sim -- {flags} SEED`")
     });
