@@ -43,7 +43,7 @@ pub enum Command {
         #[arg(short, long)]
         follow: bool,
         /// Which job of a sweep
-        #[arg(long, value_name = "NUMBER", conflicts_with = "follow")]
+        #[arg(long, value_name = "NUMBER")]
         job: Option<usize>,
     },
     /// Stop a job, collect what it wrote and delete its pod

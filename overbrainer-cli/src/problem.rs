@@ -76,8 +76,8 @@ impl From<Error> for Problem {
             Error::Misfit(Misfit::TooDear { .. }) => Self::failed(error).hint("raise `max_price`, or ask for less"),
             Error::Misfit(_) => usage.hint("`overbrainer offers` lists what can be rented"),
             Error::NoSuchRun(_) => usage.hint("`overbrainer ls` lists the runs"),
-            Error::Uncollected(run) => usage.hint(format_args!(
-                "`overbrainer cancel {run}` collects them and deletes the pod; `overbrainer pod rm {run} --force` gives them up"
+            Error::Uncollected { run, whole } => usage.hint(format_args!(
+                "`overbrainer cancel {whole}` collects them and deletes the pod; `overbrainer pod rm {run} --force` gives them up"
             )),
             Error::NoPod(run) => Self::failed(&error).hint(format_args!("`overbrainer status {run}` shows where it stands")),
             Error::Provider(ProviderError::NotConfigured(_)) => Self::failed(error).hint("`--provider local` needs no account"),

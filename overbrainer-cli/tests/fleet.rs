@@ -121,7 +121,8 @@ fn cost_counts_duplicates_and_stands_beside_the_providers_bill() {
     let world = World::new("gpu = 'A40'", "true");
     assert_eq!(world.run("cost --json").exited(0).json()["total_usd"], 0.0);
     world.cloud.add_foreign_pod("theirs", &[]).unwrap();
-    let twins = CreateFault { pods: 2, answer: CreateAnswer::Status(500), ..CreateFault::default() };
+    let twins =
+        CreateFault { pods: 2, answer: CreateAnswer::Status(500), ..CreateFault::default() };
     world.cloud.faults(|faults| faults.creates.push(twins));
     let began = Instant::now();
     world.run("run").exited(0);

@@ -122,6 +122,11 @@ pub async fn gc(engine: &Engine, force: bool, format: Format) -> Outcome {
         let id = &run.id;
         match verdict::obstacle(run) {
             Some(problem) => blocked = blocked.or(Some(problem)),
+            None if let Some(sweep) = &run.sweep => {
+                say(format_args!(
+                    "hint: `overbrainer attach {sweep}` goes on with the sweep that run {id} is a part of"
+                ));
+            }
             None if run.results.is_some() && run.cost_per_hour > Rate::FREE => say(format_args!(
                 "hint: `overbrainer pod rm {id}` deletes the pod that run {id} keeps"
             )),

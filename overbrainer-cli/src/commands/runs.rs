@@ -126,11 +126,8 @@ pub async fn logs(
     format: Format,
 ) -> Outcome {
     let id = engine.find(run)?;
-    let show = async |events| {
-        Stream::new(&id, format, Show::Log).spawn(events, || None).await.map_err(Problem::failed)
-    };
     match (engine.sweep_of(&id)?, job) {
-        (Some(sweep), Some(job)) => return show(engine.job_log(&sweep, job)?).await.map(|()| 0),
+        (Some(sweep), Some(job)) => return sweeps::logs(engine, &sweep, job, follow, format).await,
         (Some(sweep), None) if sweep == id => {
             return Err(Problem::new(BAD_USAGE, "each job of a sweep has a log of its own")
                 .hint("choose one with `--job NUMBER`"));
@@ -153,7 +150,7 @@ pub async fn logs(
     }
     let observer = follow.then(|| engine.observe(&id)).transpose()?;
     let events = observer.as_ref().map_or_else(|| engine.history(&id), |run| Ok(run.events()))?;
-    show(events).await?;
+    Stream::new(&id, format, Show::Log).spawn(events, || None).await.map_err(Problem::failed)?;
     if is_behind {
         say(format_args!(
             "note: the pod may hold more of the log; `overbrainer attach {id}` fetches it"

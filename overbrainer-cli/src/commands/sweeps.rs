@@ -2,7 +2,8 @@
 
 use jiff::Timestamp;
 use overbrainer_core::{
-    Engine, JobSpec, JobState, Mode, Offer, Rate, RunId, SweepPlan, SweepSpec, SweepStatus,
+    EndCause, Engine, JobSpec, JobState, Mode, Offer, Rate, RunId, RunStatus, SweepJob, SweepPlan,
+    SweepSpec, SweepStatus,
 };
 use serde_json::json;
 
@@ -10,8 +11,8 @@ use super::runs::before_renting;
 use super::session::{Parting, Session};
 use crate::args::SweepArgs;
 use crate::job::default_file;
-use crate::problem::{FAILED, INTERRUPTED, LIMIT, Outcome, Problem};
-use crate::view::stream::Show;
+use crate::problem::{BAD_USAGE, FAILED, INTERRUPTED, LIMIT, Outcome, Problem};
+use crate::view::stream::{Show, Stream};
 use crate::view::{Format, count, print, print_json, say, summary, sweep, verdict};
 
 fn spec(args: &SweepArgs) -> Result<SweepSpec, Problem> {
@@ -89,7 +90,40 @@ pub async fn cancel(engine: &Engine, id: &RunId, format: Format) -> Outcome {
     let session = Session::new(format, Show::Since(Timestamp::now()))?;
     let parting = session.attend(engine, engine.cancel_sweep(id)?).await?;
     let is_done = !parting.status.open;
-    conclude(parting, format).map(|code| if is_done { 0 } else { code })
+    let outcome = conclude(parting, format);
+    if is_done { Ok(0) } else { outcome }
+}
+
+/// Prints a job's log; with `follow`, until the job has ended.
+pub async fn logs(
+    engine: &Engine,
+    id: &RunId,
+    number: usize,
+    follow: bool,
+    format: Format,
+) -> Outcome {
+    let job = || {
+        let status = engine.sweep_status(id)?;
+        let missing = || {
+            Problem::new(BAD_USAGE, format_args!("sweep {id} has jobs 1 to {}", status.jobs.len()))
+        };
+        Ok::<_, Problem>((
+            status.jobs.iter().find(|job| job.number == number).cloned().ok_or_else(missing)?,
+            status.driven,
+        ))
+    };
+    while follow && matches!(job()?, (SweepJob { state: JobState::Queued, .. }, true)) {
+        tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+    }
+    if job()?.0.attempts == 0 {
+        say(format_args!("note: job {number} has not been started"));
+    }
+    let log = engine.job_log(id, number, follow)?;
+    Stream::new(id, format, Show::Log)
+        .spawn(log.events(), || None)
+        .await
+        .map_err(Problem::failed)?;
+    Ok(0)
 }
 
 pub fn status(engine: &Engine, id: &RunId, format: Format) -> Outcome {
@@ -130,6 +164,19 @@ fn conclude(Parting { status, interrupted }: Parting<SweepStatus>, format: Forma
             "hint: `overbrainer logs {id} --job {}` prints that job's log",
             job.number
         ));
+    }
+    let is_unprepared =
+        |worker: &&RunStatus| worker.job.is_some_and(|end| end.cause == EndCause::SetupFailed);
+    if let Some(worker) = status.workers.iter().find(is_unprepared) {
+        say(format_args!("hint: `overbrainer logs {}` prints the log of `setup`", worker.id));
+    }
+    if let Some(cause) = &status.held_up {
+        let hint = format!(
+            "`overbrainer attach {id}` tries again, and `overbrainer cancel {id}` gives them up"
+        );
+        return Err(
+            Problem::failed(format_args!("jobs are left without a pod: {cause}")).hint(hint)
+        );
     }
     match failed.first().map(|job| &job.state) {
         None => Ok(0),

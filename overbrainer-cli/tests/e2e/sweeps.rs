@@ -185,7 +185,85 @@ fn a_pod_that_still_boots_is_deleted_once_no_work_is_left_for_it() {
 #[test]
 fn a_setup_that_fails_is_not_paid_for_again_and_again() {
     let world = World::new(&format!("setup = 'exit 9'\n{MATRIX}"), "true");
-    world.run("sweep --max-pods 2").exited(125).said("6 jobs did not run: `setup` failed");
+    world
+        .run("sweep --max-pods 2")
+        .exited(125)
+        .said("6 jobs did not run: `setup` failed")
+        .said("the log of `setup`");
+    world.run("cancel job").exited(0);
+    world.run("logs job --job 7").exited(2).said("jobs 1 to 6");
     assert_eq!(world.cloud.all_pods().len(), 2);
     world.assert_no_pod();
+}
+
+#[test]
+fn paths_and_servers_that_setup_made_work_for_every_job() {
+    let setup = r#"ln -s "$PWD" here; sleep 999 & echo $! > server"#;
+    for flags in ["", "--provider local"] {
+        let world = World::new(
+            &format!("setup = '''{setup}'''\n{MATRIX}"),
+            "kill -0 $(cat server); [ ! -e result ]; echo $A$B > here/result",
+        );
+        world.run(&format!("sweep --max-pods 1 {flags}")).exited(0);
+        assert_all_home(&world);
+    }
+}
+
+#[test]
+fn one_jobs_idleness_is_not_held_against_the_next() {
+    let world = World::new(
+        "idle_timeout = '4s'\n[matrix]\nTIME = [0, 99, 8]",
+        "[ $TIME != 99 ] || sleep 99; for n in $(seq $TIME); do echo $n; sleep 1; done",
+    );
+    world.run("sweep --max-pods 1").exited(124);
+    assert_eq!(
+        Vec::from_iter(jobs(&world).iter().map(|job| job["cause"].clone())),
+        ["exited", "idle", "exited"]
+    );
+}
+
+#[test]
+fn results_in_the_project_are_not_sent_to_a_later_pod() {
+    let mut world = World::new(&format!("outputs = ['result']\n{MATRIX}"), THIRD_WAITS);
+    world.out = world.project.join("res[1]");
+    let client = world.spawn("sweep --max-pods 1");
+    wait_for_third(&world);
+    client.kill();
+    world.cloud.terminate(&world.pod().id).unwrap();
+    let client = world.spawn("attach job");
+    wait_for_third(&world);
+    world.release_job();
+    client.finish().exited(0);
+    assert_all_home(&world);
+}
+
+#[test]
+fn a_tight_disk_only_slows_a_sweep_and_one_too_small_fails_no_job() {
+    let sweep = |disk: u64| {
+        let world = World::new(
+            &format!("setup = 'head -c 20000000 /dev/zero > data'\n{MATRIX}"),
+            "echo $A$B > result",
+        );
+        world.cloud.faults(|faults| faults.disk_limit = Some(disk));
+        (world.run("sweep --max-pods 1"), world)
+    };
+    let (finished, world) = sweep(50_000_000);
+    finished.exited(0);
+    assert_all_home(&world);
+    let (finished, world) = sweep(30_000_000);
+    finished.exited(125).said("left without a pod").said("raise `disk`");
+    assert!(jobs(&world).iter().all(|job| job["state"] == "queued"));
+    assert_eq!(world.cloud.all_pods().len(), 1);
+}
+
+#[test]
+fn a_running_job_can_be_followed_and_visited() {
+    let world =
+        World::new("[matrix]\nA = [1]", &format!("touch mine; {}; echo bye", crate::support::GATE));
+    world.run("sweep --max-pods 1 -d").exited(0);
+    let log = world.start("logs job --job 1 -f");
+    let worker = world.status()["workers"][0]["id"].as_str().unwrap().to_owned();
+    world.run(&format!("ssh {worker} '[ -e mine ]'")).exited(0);
+    world.release_job();
+    assert_eq!(log.finish().exited(0).stdout, "waiting\nbye\n");
 }

@@ -135,9 +135,14 @@ impl Engine {
 
     /// Attaches in order to delete the run's pod.
     pub fn remove(&self, run: &RunId, removal: Removal) -> Result<Run, Error> {
-        let state = self.record(run)?.state;
+        let Record { state, heading, .. } = self.record(run)?;
         let request = match removal {
-            Removal::Safe if state.holds_results() => return Err(Error::Uncollected(run.clone())),
+            Removal::Safe if state.holds_results() => {
+                return Err(Error::Uncollected {
+                    run: run.clone(),
+                    whole: heading.sweep.unwrap_or(heading.id),
+                });
+            }
             Removal::Safe => Request::Remove,
             Removal::Discard => Request::Discard,
             Removal::Forget => Request::Forget,

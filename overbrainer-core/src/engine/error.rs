@@ -63,8 +63,13 @@ pub enum Error {
     #[error("the job has a `matrix`, so it is a sweep")]
     Matrix,
     /// Removing the pod would lose results.
-    #[error("the results of run {0} have not been collected")]
-    Uncollected(RunId),
+    #[error("the results of run {run} have not been collected")]
+    Uncollected {
+        /// The run.
+        run: RunId,
+        /// What to cancel in order to collect them: its sweep, or else the run itself.
+        whole: RunId,
+    },
     /// The run has no pod that is up.
     #[error("run {0} has no pod that can be connected to at the moment")]
     NoPod(RunId),

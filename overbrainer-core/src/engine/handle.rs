@@ -49,6 +49,10 @@ impl<Status: Send + 'static> Run<Status> {
         Self { folder: engine.store.folder(&id), id, bus, requests, task }
     }
 
+    pub(super) fn with_log_in(self, folder: PathBuf) -> Self {
+        Self { folder, ..self }
+    }
+
     /// The run's id.
     pub fn id(&self) -> &RunId {
         &self.id

@@ -6,14 +6,20 @@ pod_prepare() { :; }
 
 pod_inspect() { echo "- 0"; }
 
-pod_park() {
+# The tag of a sweep's job begins with that of its `setup`, whose servers must end too.
+end_jobs() {
+  if ob_read "$OB_SCRATCH/tag"; then ob_write "$OB_SCRATCH/tag" "${line%%/*}"; fi
   ob_kill_job
+}
+
+pod_park() {
+  end_jobs
   rm -rf "$OB_SCRATCH"
   [ -n "$OB_OUTSIDE" ] || kill -s KILL 0
 }
 
 pod_delete() {
-  ob_kill_job
+  end_jobs
   # A job can leave folders that are read-only, and its runner can still be writing its record.
   rm -rf "$ob_root" 2>/dev/null || { chmod -R u+rwx "$ob_root"; sleep 0.2; rm -rf "$ob_root"; } || return
   [ -n "$OB_OUTSIDE" ] || kill -s KILL 0

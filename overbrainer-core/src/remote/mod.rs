@@ -102,6 +102,8 @@ pub(crate) struct Remote(Arc<Job>);
 struct Job {
     run: RunId,
     marker: Marker,
+    /// Whether it only prepares the pod for the jobs of a sweep.
+    has_tasks: bool,
     spec: JobSpec,
     /// The store's folder, and the one for the log.
     home: PathBuf,
@@ -135,6 +137,7 @@ impl Remote {
             )),
             home: store.home().into(),
             folder: store.folder(&heading.id),
+            has_tasks: heading.sweep.is_some(),
             run: heading.id,
             marker: state.marker().clone(),
             spec,
@@ -172,6 +175,7 @@ impl Job {
             )),
             home: self.home.clone(),
             folder: task.log_folder.clone(),
+            has_tasks: false,
             run: task.sweep.clone(),
             marker: self.marker.clone(),
             spec: task.spec.clone(),

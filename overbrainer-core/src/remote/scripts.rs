@@ -114,6 +114,7 @@ pub(super) fn launch(
     spec: &JobSpec,
     run: &str,
     tag: &str,
+    has_tasks: bool,
     secrets: &BTreeMap<String, SecretString>,
 ) -> SecretString {
     let mut text = format!("ob_environment() {{\nexport OVERBRAINER_RUN_ID={}\n", quote(run));
@@ -133,10 +134,11 @@ pub(super) fn launch(
     let _ = write!(
         text,
         "}}\nob_setup() {{ ob_script {}; }}\nob_run() {{ {command}; }}\n\
-         ob_tag={} ob_has_setup={} ob_idle={} ob_launch_is_whole=1\n",
+         ob_tag={} ob_has_setup={} ob_has_tasks={} ob_idle={} ob_launch_is_whole=1\n",
         quote(spec.setup.as_deref().unwrap_or_default()),
         quote(tag),
         if spec.setup.is_some() { "1" } else { "" },
+        if has_tasks { "1" } else { "" },
         spec.idle_timeout.map(|time| time.as_millis().to_string()).unwrap_or_default(),
     );
     text.into()

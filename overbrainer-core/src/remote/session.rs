@@ -135,7 +135,7 @@ impl Session for ShellSession {
 
     #[tracing::instrument(skip_all)]
     async fn start(&self) -> Result<(), Fault> {
-        let Job { run, marker, spec, secrets, .. } = &*self.job;
+        let Job { run, marker, spec, secrets, has_tasks, .. } = &*self.job;
         let missing = || {
             Fault::Failed("the job cannot be started from here, as its secrets are not set".into())
         };
@@ -143,6 +143,7 @@ impl Session for ShellSession {
             spec,
             run.as_str(),
             marker.as_str(),
+            *has_tasks,
             secrets.as_ref().ok_or_else(missing)?,
         );
         let launch = launch.expose_secret().as_bytes();

@@ -197,6 +197,10 @@ impl FromStr for GpuSpec {
                 _ if !model.is_ascii() => {
                     return Err(refuse("holds a character that no GPU's name has"));
                 }
+                // It is stored as its words, which must then read as the same again.
+                _ if self::words(&words.join("-")) != words => {
+                    return Err(refuse("is not like any GPU's name"));
+                }
                 _ => Model::Named(words),
             }
         };
@@ -272,6 +276,7 @@ mod tests {
             let spec: GpuSpec = text.parse().unwrap();
             assert_eq!(String::from(spec.clone()).parse(), Ok(spec));
         }
+        assert!("4titi".parse::<GpuSpec>().is_err());
         assert!("2102310100+".parse::<GpuSpec>().unwrap_err().0.contains("no GPU has"));
     }
 

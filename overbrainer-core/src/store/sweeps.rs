@@ -118,6 +118,11 @@ impl Store {
         Ok(Some(SweepRecord { jobs, ..record }))
     }
 
+    pub fn job(&self, sweep: &RunId, number: usize) -> Stored<Option<SweepJob>> {
+        let sql = "SELECT job FROM jobs WHERE sweep = ? AND number = ?";
+        Ok(self.rows(sql, params![sweep.as_str(), number as i64], |row| json(row, 0))?.pop())
+    }
+
     /// Every open sweep and the `recent` newest, newest first.
     pub fn sweeps(&self, recent: usize) -> Stored<Vec<RunId>> {
         let sql = "SELECT id FROM sweeps WHERE open OR seq IN (SELECT seq FROM sweeps ORDER BY seq DESC LIMIT ?) ORDER BY seq DESC";

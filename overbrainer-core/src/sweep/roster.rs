@@ -179,6 +179,9 @@ impl Roster {
             (_, Some(end)) if end.cause.limit().is_some() => {
                 return self.limit_reached = end.cause.limit();
             }
+            (_, Some(end)) if has_served && end.cause == EndCause::SetupFailed => {
+                (STRIKES, "its pod has no room for a copy of the project; raise `disk`".into())
+            }
             _ if has_served => return drop(self.strikes.remove(&worker.class)),
             _ if was_left => return,
             (Some(Failure::Interrupted | Failure::Removed), _) | (None, None) => return,

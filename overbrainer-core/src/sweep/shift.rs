@@ -61,12 +61,13 @@ impl Workload for Shifts {
     }
 }
 
-/// Whether an end says that the pod is being wound down, or has been restarted.
+/// Whether the pod was restarted under a job, or could not give it its copy of the project.
+fn is_the_pods_fault(end: JobEnd) -> bool {
+    matches!(end.cause, EndCause::Lost | EndCause::SetupFailed)
+}
+
 fn ends_the_shift(end: JobEnd) -> bool {
-    matches!(
-        end.cause,
-        EndCause::Deadline | EndCause::CostCap | EndCause::Cancelled | EndCause::Lost
-    )
+    is_the_pods_fault(end) || end.cause.limit().is_some() || end.cause == EndCause::Cancelled
 }
 
 impl Shift {
@@ -89,7 +90,7 @@ impl Shift {
             return Err(fault);
         }
         let end = session.watch(backlog).await?;
-        if end.cause == EndCause::Lost {
+        if is_the_pods_fault(end) {
             queue.requeue(vec![job])?;
             return Ok((end, None));
         }

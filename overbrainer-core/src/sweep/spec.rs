@@ -1,7 +1,7 @@
 //! What a sweep is asked to do, and how that divides into jobs and kinds of pod.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -81,7 +81,10 @@ impl SweepSpec {
                     state: JobState::Queued,
                 });
             }
-            let recipe = recipe(&spec, limits, self.out.clone());
+            let mut recipe = recipe(&spec, limits, self.out.clone());
+            recipe
+                .exclude
+                .extend(self.out.iter().flat_map(|out| own_results(&spec.project, out, width)));
             let class =
                 scheme.classes.iter().position(|class| class.recipe == recipe).unwrap_or_else(
                     || {
@@ -124,6 +127,24 @@ fn recipe(job: &JobSpec, limits: Limits, out: Option<PathBuf>) -> JobSpec {
         matrix: BTreeMap::new(),
         ..job.clone()
     }
+}
+
+/// Patterns for the jobs' results folders, if those are within the project. A pod that is rented
+/// late must not be sent what earlier jobs brought home.
+fn own_results(project: &Path, out: &Path, digits: usize) -> Vec<String> {
+    let real = |path: &Path| {
+        let (there, rest) = path
+            .ancestors()
+            .find_map(|above| Some((above.canonicalize().ok()?, path.strip_prefix(above).ok()?)))?;
+        Some(there.join(rest))
+    };
+    let (Some(project), Some(out)) = (real(project), real(out)) else { return Vec::new() };
+    let Ok(within) = out.strip_prefix(project) else { return Vec::new() };
+    let literal = |name: &std::ffi::OsStr| {
+        String::from_iter(name.to_string_lossy().chars().flat_map(|c| ['\\', c]))
+    };
+    let folder = String::from_iter(within.iter().map(|name| format!("/{}", literal(name))));
+    ["", "-*"].map(|rest| format!("{folder}/{}{rest}/", "[0-9]".repeat(digits))).into()
 }
 
 /// The last variable changes fastest.

@@ -33,6 +33,8 @@ pub struct SweepStatus {
     pub limits: Limits,
     /// The limit that has cut it short.
     pub limit_reached: Option<Limit>,
+    /// Why queued jobs get no further pods. Attaching tries again.
+    pub held_up: Option<String>,
     /// What all of its pods have cost.
     pub estimated_spend: Usd,
     /// The folder that holds each job's [`folder`](SweepJob::folder).
@@ -47,7 +49,9 @@ impl SweepStatus {
     /// Whether a driver in [`Mode::Background`](crate::Mode::Background) would have work to do.
     pub fn wants_driver(&self) -> bool {
         let mut open = self.workers.iter().filter(|worker| worker.open).peekable();
-        self.open && (open.peek().is_none() || open.any(RunStatus::wants_driver))
+        self.open
+            && ((open.peek().is_none() && self.held_up.is_none())
+                || open.any(RunStatus::wants_driver))
     }
 }
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use self::foreman::Foreman;
 use super::attach::Meanwhile;
 use super::plan::{results_folder, secrets, storable};
-use super::{Bus, Engine, Error, Events, Run};
+use super::{Engine, Error, Run};
 use crate::ids::RunId;
 use crate::lifecycle::{Mode, Request};
 use crate::offer::Offer;
@@ -204,6 +204,7 @@ impl Engine {
                 .iter()
                 .map(|(heading, state)| self.summarise(heading, state)),
         );
+        let mut queued = jobs.iter().filter(|job| job.state == JobState::Queued);
         Ok(SweepStatus {
             driven: open && self.is_driven(sweep),
             id: heading.id,
@@ -213,6 +214,7 @@ impl Engine {
             cancelled: roster.cancelled,
             limits: scheme.limits,
             limit_reached: roster.limit_reached,
+            held_up: queued.find_map(|job| roster.stall(scheme.class_of(job))).map(String::from),
             estimated_spend: workers.iter().map(|worker| worker.estimated_spend).sum(),
             results_dir: heading.results_dir,
             jobs,
@@ -225,15 +227,23 @@ impl Engine {
         self.store.sweeps(recent)?.iter().map(|sweep| self.sweep_status(sweep)).collect()
     }
 
-    /// The log of a sweep's job, as far as it is on this machine; of several attempts, the last.
-    pub fn job_log(&self, sweep: &RunId, number: usize) -> Result<Events, Error> {
-        let jobs = self.sweep_record(sweep)?.jobs;
-        let job = jobs
-            .iter()
-            .find(|job| job.number == number)
-            .ok_or_else(|| Error::NoSuchRun(format!("{sweep}/{number}")))?;
-        let bus = Bus::default();
-        bus.close();
-        Ok(Events::new(sweep.clone(), &log_folder(&self.store, sweep, job), &bus))
+    /// A handle whose [events](Run::events) are the log of a sweep's job, as far as it is on this
+    /// machine; of several attempts, the last. With `follow` they go on while that attempt does.
+    pub fn job_log(&self, sweep: &RunId, number: usize, follow: bool) -> Result<Run<()>, Error> {
+        let (engine, id) = (self.clone(), sweep.clone());
+        let job = move |engine: &Self| {
+            engine.store.job(&id, number)?.ok_or_else(|| Error::NoSuchRun(format!("{id}/{number}")))
+        };
+        let (first, id) = (job(self)?, sweep.clone());
+        let folder = log_folder(&self.store, sweep, &first);
+        let run = Run::spawn(self, sweep.clone(), move |bus, _| async move {
+            let runs = |job: SweepJob| job.attempts == first.attempts && job.worker().is_some();
+            while follow && runs(job(&engine)?) && engine.is_driven(&id) {
+                tokio::time::sleep(engine.clock.beat()).await;
+                bus.wake();
+            }
+            Ok(())
+        });
+        Ok(run.with_log_in(folder))
     }
 }

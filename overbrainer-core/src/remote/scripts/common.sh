@@ -9,8 +9,9 @@
 #   records/std*.log     the job's output
 #   records/orders.POD   orders that replace those of that pod's create call
 #   records/parked       the age at which the watchdog last parked the pod
-#   tasks/NAME/          a job of a sweep, with a project/ and records/ of its own
-#   spare/               a copy of project/, made ahead for the next such job
+#   pristine/, spare/    in a sweep: project/ as `setup` left it, and a copy made ahead
+#   tasks/NAME/          a job of a sweep, with records/ of its own. It runs in project/, which
+#                        then moves here; until then a link stands in for that.
 #
 # $OB_SCRATCH lasts for one boot. Flags in it are empty files, which a full disk still takes.
 

@@ -39,7 +39,7 @@ verb_start() {
   eval "$launch"
   [ -n "$ob_launch_is_whole" ] || fail "the job arrived incomplete"
   [ -z "$task" ] || mkdir -p "$records" "$own"
-  [ -d "$OB_FOLDER/project" ] || [ -d "$records/started" ] || fail "the project is no longer on the pod"
+  [ -n "$task" ] || [ -d "$project" ] || [ -d "$records/started" ] || fail "the project is no longer on the pod"
   # The runner holds this pipe open, so its end of file says that the runner is gone.
   [ -p "$own/alive" ] || mkfifo "$own/alive"
   exec 9<>"$own/alive"
@@ -47,6 +47,7 @@ verb_start() {
     [ -d "$records/started" ] || fail "cannot write to $records"
     return 0
   fi
+  ob_tag=$ob_tag${task:+/$task}
   ob_write "$OB_SCRATCH/tag" "$ob_tag"
   # Other reasons to stop hold for the whole pod.
   [ ! -e "$OB_SCRATCH/stop.idle" ] || rm -f "$OB_SCRATCH/stop.idle"

@@ -3,7 +3,7 @@
 #
 # The client sends the job as shell text, which stays in memory because it holds the secrets. It
 # defines the functions `ob_environment`, `ob_run` and perhaps `ob_setup`, and sets `ob_tag`,
-# `ob_has_setup` and `ob_idle` (ms, or empty).
+# `ob_has_setup`, `ob_idle` (ms, or empty) and `ob_has_tasks` (if jobs of a sweep will follow it).
 
 # Replaces this process by a command of the job, in a process group of its own.
 ob_exec() {
@@ -30,7 +30,7 @@ run_step() {
   step=$1
   setsid=$(command -v setsid) || set -m
   (
-    cd "$project" || exit 125
+    cd "$OB_FOLDER/project" || exit 125
     ob_age
     ob_schedule
     deadline=${term_at:+$(($(date +%s) + (term_at - age) / 1000))}
@@ -39,7 +39,7 @@ run_step() {
     umask 022
     # shellcheck disable=SC1091
     . "$OB_SCRATCH/environment"
-    export PWD="$project" PYTHONUNBUFFERED=1 OVERBRAINER_JOB_TAG="$ob_tag"
+    export PWD="$OB_FOLDER/project" PYTHONUNBUFFERED=1 OVERBRAINER_JOB_TAG="$ob_tag"
     [ -z "$deadline" ] || export OVERBRAINER_DEADLINE="$deadline"
     "ob_$step"
   ) >&7 2>&8 7>&- 8>&- 9>&- &
@@ -68,7 +68,7 @@ watch_idleness() {
   [ "$pause" -le 10 ] || pause=10
   ob_now
   active=$now sizes=
-  while [ ! -e "$own/exit" ] && [ -d "$OB_SCRATCH" ]; do
+  while [ ! -e "$own/exit" ] && [ -d "$own" ]; do
     previous=$sizes sizes=$(log_sizes)
     ob_now
     if [ "$sizes" != "$previous" ] ||
@@ -122,8 +122,6 @@ end_processes() {
     ob_kill_job
     await_job 200
   fi
-  # Their numbers can now be given to other processes.
-  rm -f "$OB_SCRATCH"/group.* "$OB_SCRATCH"/spared.*
 }
 
 # File times move in ticks. Whatever `run` writes must come in a later tick than the stamp.
@@ -142,19 +140,48 @@ disk_is_full() {
 }
 
 make_spare() {
-  rm -rf "$OB_FOLDER/spare.new"
   # Some network disks refuse to keep owners and modes.
-  cp -a "$OB_FOLDER/project" "$OB_FOLDER/spare.new" 2>/dev/null ||
-    { rm -rf "$OB_FOLDER/spare.new" && cp -RP "$OB_FOLDER/project" "$OB_FOLDER/spare.new"; } || return
-  mv "$OB_FOLDER/spare.new" "$OB_FOLDER/spare"
+  for how in -a -RP; do
+    rm -rf spare.new
+    cp "$how" pristine spare.new && mv spare.new spare && return
+  done
+  rm -rf spare.new
+  return 1
 }
 
-# Gives a job of a sweep its clean copy of the project, and has the next one made meanwhile.
+# Whether the disk could take that many more copies.
+has_room() {
+  ob_read "$OB_SCRATCH/size" || { line=$(du -sk pristine | cut -f 1) && ob_write "$OB_SCRATCH/size" "$line"; }
+  # shellcheck disable=SC2046
+  set -- "$1" $(df -Pk . | tail -n 1)
+  [ "$5" -gt $(($1 * line)) ]
+}
+
+# Gives a job of a sweep a clean copy of the project, in the place where `setup` ran: virtualenvs
+# and editable installs remember that path. The next copy is made while the job runs.
 copy_project() {
+  cd "$OB_FOLDER" || return
+  [ -d pristine ] || mv project pristine || return
   while [ -d "$OB_SCRATCH/copying" ]; do sleep 0.02; done
-  { [ -d "$OB_FOLDER/spare" ] || make_spare; } && mv "$OB_FOLDER/spare" "$project" || return
-  mkdir "$OB_SCRATCH/copying"
-  (exec 2>/dev/null 7>&- 8>&- 9>&-; make_spare; rmdir "$OB_SCRATCH/copying") &
+  # Earlier jobs give up their room once they are collected.
+  while [ ! -d spare ] && ! has_room 1 && set -- tasks/* && [ $# -gt 1 ] && ! ob_stopping; do sleep 1; done
+  [ -d spare ] || make_spare || return
+  [ ! -e project ] || rm -rf project
+  mv spare project && ln -s ../../project "$project" && mkdir "$OB_SCRATCH/copying" || return
+  (exec 2>/dev/null 7>&- 8>&- 9>&-; has_room 3 && make_spare; rmdir "$OB_SCRATCH/copying") &
+}
+
+# Ends what is left of the job, and lets its log run out.
+clear_up() {
+  end_processes
+  [ ! -h "$project" ] || { rm -f "$project" && mv "$OB_FOLDER/project" "$project"; }
+  # A process that escaped every net would keep the pipes open for good.
+  exec 7>&- 8>&-
+  # shellcheck disable=SC2086
+  (exec 9>&-; sleep 3; kill $pumps) &
+  # shellcheck disable=SC2086
+  wait $pumps
+  kill $!
 }
 
 run_job() {
@@ -164,15 +191,15 @@ run_job() {
   dd if=/dev/zero of="$records/ballast" bs=65536 count=8 2>/dev/null
   echo - >"$records/stamp"
   mkfifo "$own/stdout.log.pipe" "$own/stderr.log.pipe"
-  pump stdout.log 9>&- &
+  (exec 9>&-; pump stdout.log) &
   pumps=$!
-  pump stderr.log 9>&- &
+  (exec 9>&-; pump stderr.log) &
   pumps="$pumps $!"
   exec 7>"$own/stdout.log.pipe" 8>"$own/stderr.log.pipe"
-  [ -z "$ob_idle" ] || (exec 7>&- 8>&- 9>&-; watch_idleness) &
 
   code=0 cause=exited
-  [ -z "$task" ] || copy_project 2>&8 || { code=125; mkdir -p "$project"; }
+  [ -z "$task" ] || copy_project 2>&8 || code=125
+  [ -z "$ob_idle" ] || (exec 7>&- 8>&- 9>&-; watch_idleness) &
   ob_now
   began=$now
   [ -z "$ob_has_setup" ] || run_step setup
@@ -186,20 +213,17 @@ run_job() {
   took=$((now - began))
   ob_stopping
   ended_by=$stop
-  end_processes
-
-  # A process that escaped every net would keep the pipes open for good.
-  exec 7>&- 8>&-
-  # shellcheck disable=SC2086
-  (exec 9>&-; sleep 3; kill $pumps) &
-  # shellcheck disable=SC2086
-  wait $pumps
-  kill $!
+  # What `setup` has started, such as a server, is there for the jobs of a sweep.
+  if [ -z "$ob_has_tasks" ] || [ "$code$stop" != 0 ]; then clear_up; fi
+  # Their numbers can now be given to other processes.
+  rm -f "$OB_SCRATCH"/group.* "$OB_SCRATCH"/spared.*
 
   if [ -n "$ended_by" ]; then
     cause=$ended_by
   elif [ "$code" -ne 0 ] && [ "$(oom_kills)" != "$kills" ]; then
     cause=out_of_memory
+  elif [ -n "$task" ] && [ "$cause" = setup_failed ]; then
+    :
   elif [ "$code" -ne 0 ] && disk_is_full; then
     cause=disk_full
   fi
