@@ -115,7 +115,7 @@ pub struct RunArgs {
     /// Return once the job has started, and collect in the background
     #[arg(short, long)]
     pub detach: bool,
-    /// Where results land [default: overbrainer-results/<run-id>]
+    /// Where results land [default: overbrainer-results/RUN]
     #[arg(long, value_name = "DIR")]
     pub out: Option<PathBuf>,
     /// Replaces `run`, and is passed word for word
@@ -127,7 +127,7 @@ pub struct RunArgs {
 
 #[derive(Args)]
 pub struct SweepArgs {
-    /// The job files, each of which may have a [matrix] [default: overbrainer.toml]
+    /// The job files, each of which may have a matrix [default: overbrainer.toml]
     #[arg(value_name = "FILE")]
     pub files: Vec<PathBuf>,
     /// The most pods at one time
@@ -142,7 +142,7 @@ pub struct SweepArgs {
     /// Return once the first job has started, and go on in the background
     #[arg(short, long)]
     pub detach: bool,
-    /// Where each job gets a results folder [default: overbrainer-results/<sweep-id>]
+    /// Where each job gets a results folder [default: overbrainer-results/SWEEP]
     #[arg(long, value_name = "DIR")]
     pub out: Option<PathBuf>,
     /// Replaces `run`, and is passed word for word
