@@ -46,7 +46,7 @@ pub enum Command {
         #[arg(long, value_name = "NUMBER")]
         job: Option<usize>,
     },
-    /// Stop a job, collect what it wrote and delete its pod
+    /// Stop a job, collect what it wrote and delete its pod, unless that is to be kept
     Cancel { run: String },
     /// Open a shell on a run's pod, in the job's folder
     Ssh {
@@ -109,20 +109,8 @@ pub enum PodCommand {
 pub struct RunArgs {
     /// The job file [default: overbrainer.toml, if there is one]
     pub file: Option<PathBuf>,
-    /// Show the offer, the upload and the most that it can cost, and rent nothing
-    #[arg(long)]
-    pub dry_run: bool,
-    /// Return once the job has started, and collect in the background
-    #[arg(short, long)]
-    pub detach: bool,
-    /// Where results land [default: overbrainer-results/RUN]
-    #[arg(long, value_name = "DIR")]
-    pub out: Option<PathBuf>,
-    /// Replaces `run`, and is passed word for word
-    #[arg(last = true)]
-    pub command: Vec<String>,
     #[command(flatten)]
-    pub keys: KeyFlags<false>,
+    pub launch: LaunchArgs,
 }
 
 #[derive(Args)]
@@ -136,13 +124,19 @@ pub struct SweepArgs {
     /// The most that the pods at one time may cost per hour
     #[arg(long, value_name = "USD")]
     pub max_fleet_price: Option<Usd>,
-    /// Show the jobs, the pods and the most that it can cost, and rent nothing
+    #[command(flatten)]
+    pub launch: LaunchArgs,
+}
+
+#[derive(Args)]
+pub struct LaunchArgs {
+    /// Show what would be rented and uploaded, and the most that it can cost
     #[arg(long)]
     pub dry_run: bool,
-    /// Return once the first job has started, and go on in the background
+    /// Return once a job has started, and go on in the background
     #[arg(short, long)]
     pub detach: bool,
-    /// Where each job gets a results folder [default: overbrainer-results/SWEEP]
+    /// Where results land [default: overbrainer-results/RUN]
     #[arg(long, value_name = "DIR")]
     pub out: Option<PathBuf>,
     /// Replaces `run`, and is passed word for word

@@ -5,10 +5,13 @@ use std::path::Path;
 use clap::{Arg, ArgAction, ArgMatches};
 use overbrainer_core::{Command, JobSpec, Key, KeyKind};
 
-use crate::problem::Problem;
+use crate::problem::{BAD_USAGE, Problem};
 
 /// The job file that is read if none is named.
 pub const JOB_FILE: &str = "overbrainer.toml";
+
+pub const WHERE_COMMANDS_GO: &str =
+    "a command goes after `--`, as in `overbrainer run -- python train.py`";
 
 const HARDWARE_KEYS: &[&str] = &[
     "provider",
@@ -37,15 +40,24 @@ impl<const HARDWARE_ONLY: bool> KeyFlags<HARDWARE_ONLY> {
     pub fn job(&self, file: Option<&Path>, command: &[String]) -> Result<JobSpec, Problem> {
         let mut spec = match file {
             Some(folder) if folder.is_dir() => JobSpec::load(folder.join(JOB_FILE))?,
-            Some(file) if !file.exists() => JobSpec::load(file).map_err(|error| {
-                Problem::from(error)
-                    .hint("a command goes after `--`, as in `overbrainer run -- python train.py`")
-            })?,
+            Some(file) if file.extension().is_none_or(|extension| extension != "toml") => {
+                JobSpec::load(file).map_err(|error| Problem::from(error).hint(WHERE_COMMANDS_GO))?
+            }
             Some(file) => JobSpec::load(file)?,
             None => JobSpec::default(),
         };
         for (key, values) in &self.0 {
             spec.set(key, &Vec::from_iter(values.iter().map(String::as_str)))?;
+        }
+        if let [word] = command
+            && word.contains(' ')
+            && !word.starts_with('/')
+            && !spec.project.join(word).exists()
+        {
+            let message =
+                format!("the command is passed word for word, and no program is called `{word}`");
+            return Err(Problem::new(BAD_USAGE, message)
+                .hint("leave out the quotes, or give a shell script with `--run`"));
         }
         if !command.is_empty() {
             spec.run = Some(Command::Words(command.into()));

@@ -10,6 +10,7 @@ mod view;
 use std::process::ExitCode;
 
 use clap::Parser;
+use clap::error::{ContextKind, ContextValue, ErrorKind};
 use overbrainer_core::Engine;
 use overbrainer_runpod::Runpod;
 use overbrainer_ssh::Ssh;
@@ -20,7 +21,20 @@ use crate::problem::{Outcome, Problem};
 use crate::view::Format;
 
 fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let cli = Cli::try_parse().unwrap_or_else(|mut error| {
+        let is_stray_word = |word: &ContextValue| !word.to_string().starts_with('-');
+        let is_run = std::env::args_os().nth(1).is_some_and(|command| command == "run");
+        if is_run
+            && error.kind() == ErrorKind::UnknownArgument
+            && error.get(ContextKind::InvalidArg).is_some_and(is_stray_word)
+        {
+            error.insert(
+                ContextKind::Suggested,
+                ContextValue::StyledStrs(vec![job::WHERE_COMMANDS_GO.into()]),
+            );
+        }
+        error.exit()
+    });
     if let Some(level) = std::env::var("OVERBRAINER_LOG").ok().and_then(|level| level.parse().ok())
     {
         let level: tracing_subscriber::filter::LevelFilter = level;

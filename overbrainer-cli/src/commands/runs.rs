@@ -20,17 +20,18 @@ pub(super) fn before_renting(error: Error) -> Problem {
 }
 
 pub async fn run(engine: &Engine, args: RunArgs, format: Format) -> Outcome {
-    let mut spec = args.keys.job(args.file.as_deref().or(default_file()), &args.command)?;
-    spec.out = args.out;
+    let mut spec =
+        args.launch.keys.job(args.file.as_deref().or(default_file()), &args.launch.command)?;
+    spec.out = args.launch.out;
     summary::mention_unattended(engine);
-    let ports = if args.detach { Vec::new() } else { spec.ports.clone() };
+    let ports = if args.launch.detach { Vec::new() } else { spec.ports.clone() };
     let plan = engine.plan(spec).await.map_err(before_renting)?;
-    if args.dry_run {
+    if args.launch.dry_run {
         show_plan(&plan, format);
         return Ok(0);
     }
     let mut session = Session::new(format, Show::Everything)?;
-    session.detach = args.detach;
+    session.detach = args.launch.detach;
     for port in ports {
         session.listen(port).await?;
     }
@@ -161,7 +162,16 @@ pub async fn logs(
 
 pub(super) fn show_end(status: &RunStatus, format: Format) {
     match format {
-        Format::Text if status.pod.is_some() => say(summary::receipt(status)),
+        Format::Text if status.pod.is_some() => {
+            say(summary::receipt(status));
+            if status.results.is_some() && matches!(status.phase, RunPhase::Kept | RunPhase::Parked)
+            {
+                say(format_args!(
+                    "hint: `overbrainer pod rm {}` deletes the pod, with whatever is written there from now on",
+                    status.id
+                ));
+            }
+        }
         Format::Text => {}
         Format::Json => print_json(
             &json!({"at": Timestamp::now(), "run": status.id, "event": "summary", "summary": status}),
@@ -186,9 +196,6 @@ fn conclude(Parting { status, interrupted }: Parting, format: Format) -> Outcome
         }
         (Some(problem), _) | (_, Some(problem)) => return Err(problem),
         (None, None) if !is_home => return goes_on(id, interrupted),
-        (None, None) if matches!(status.phase, RunPhase::Kept | RunPhase::Parked) => {
-            say(format_args!("hint: `overbrainer pod rm {id}` deletes the pod"));
-        }
         (None, None) => {}
     }
     Ok(verdict::job_code(status.job))

@@ -21,7 +21,7 @@ fn spec(args: &SweepArgs) -> Result<SweepSpec, Problem> {
         files => files.iter().map(|file| Some(file.as_path())).collect(),
     };
     let job = |file: &Option<&std::path::Path>| {
-        let mut job: JobSpec = args.keys.job(*file, &args.command)?;
+        let mut job: JobSpec = args.launch.keys.job(*file, &args.launch.command)?;
         if job.name.is_none() && files.len() > 1 {
             job.name = file
                 .and_then(|file| file.file_stem())
@@ -32,7 +32,7 @@ fn spec(args: &SweepArgs) -> Result<SweepSpec, Problem> {
     let mut spec =
         SweepSpec::new(files.iter().map(job).collect::<Result<_, Problem>>()?, args.max_pods);
     spec.bounds.max_fleet_price = args.max_fleet_price.map(Rate::per_hour);
-    spec.out.clone_from(&args.out);
+    spec.out.clone_from(&args.launch.out);
     Ok(spec)
 }
 
@@ -40,7 +40,7 @@ pub async fn sweep(engine: &Engine, args: SweepArgs, format: Format) -> Outcome 
     let spec = spec(&args)?;
     summary::mention_unattended(engine);
     let plan = engine.plan_sweep(spec).await.map_err(before_renting)?;
-    match (format, args.dry_run) {
+    match (format, args.launch.dry_run) {
         (Format::Text, true) => print(plan_text(&plan)),
         (Format::Text, false) => say(plan_text(&plan)),
         (Format::Json, true) => print_json(&json!({
@@ -53,11 +53,11 @@ pub async fn sweep(engine: &Engine, args: SweepArgs, format: Format) -> Outcome 
         (Format::Json, false) => {}
     }
     plan.warnings().iter().for_each(|warning| say(format_args!("note: {warning}")));
-    if args.dry_run {
+    if args.launch.dry_run {
         return Ok(0);
     }
     let mut session = Session::new(format, Show::Everything)?;
-    session.detach = args.detach;
+    session.detach = args.launch.detach;
     let Some(sweep) = session.launch(engine.launch_sweep(plan)).await? else {
         return Ok(INTERRUPTED);
     };

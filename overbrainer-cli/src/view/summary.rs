@@ -121,11 +121,11 @@ pub fn mention_unattended(engine: &Engine) {
         let fix = if run.results.is_some() {
             format!("`overbrainer pod rm {id}` deletes it")
         } else {
-            format!("see `overbrainer attach {id}`")
+            format!("`overbrainer gc` looks again, and `overbrainer attach {id}` picks it up")
         };
         match &run.pod {
             Some(pod) if run.cost_per_hour > Rate::FREE => say(format_args!(
-                "warning: pod {} of run {id} was last seen {}, and bills {} unattended; {fix}",
+                "warning: pod {} of run {id} is unattended, and was last seen {} at {}; {fix}",
                 pod.id, run.phase, run.cost_per_hour
             )),
             _ if run.phase == RunPhase::Creating => {

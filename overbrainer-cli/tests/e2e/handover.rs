@@ -86,6 +86,10 @@ fn attach_takes_over_from_the_follower_and_hands_back() {
     world.release_job();
     assert_eq!(client.finish().exited(0).stdout, "waiting\nbye\n");
     ends_well(&world);
+    let replay = world.run("attach job --json").exited(0).stdout;
+    assert!(
+        ["job_started", "waiting", "job_ended"].map(|text| replay.find(text).unwrap()).is_sorted()
+    );
 }
 
 #[test]

@@ -181,3 +181,14 @@ fn a_dry_run_shows_the_offer_the_upload_and_the_most_that_it_can_cost() {
     max cost   $17.58
     ");
 }
+
+#[test]
+fn a_slip_in_typing_a_command_or_a_gpu_gets_its_remedy() {
+    let world = World::new("", "true");
+    world.write("train.py", "import os");
+    world.run("run python train.py").exited(2).said("goes after `--`");
+    world.run("run train.py").exited(2).said("goes after `--`");
+    world.run("run -- 'python train.py'").exited(2).said("--run");
+    world.run("run --gpu 40gb").exited(2).said("did you mean `40GB..`?");
+    assert!(world.cloud.all_pods().is_empty());
+}

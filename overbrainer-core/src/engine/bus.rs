@@ -16,6 +16,8 @@ pub(super) struct Board {
     pub history: Vec<RunEvent>,
     /// The transfer that is under way, if it moved after the last event.
     pub progress: Option<Progress>,
+    /// Whether the past is all in `history`, so that the log can be put in its place.
+    pub is_caught_up: bool,
     /// Whether nothing more will be.
     pub closed: bool,
 }
@@ -43,7 +45,7 @@ impl Bus {
 
     /// Says that the log may have grown.
     pub fn wake(&self) {
-        self.0.send_modify(|_| {});
+        self.0.send_modify(|board| board.is_caught_up = true);
     }
 
     pub(super) fn close(&self) {

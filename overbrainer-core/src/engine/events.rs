@@ -58,13 +58,21 @@ impl Events {
     pub async fn next(&mut self) -> Option<RunEvent> {
         tokio::task::consume_budget().await;
         loop {
-            let (next, progress, closed) = {
+            let (next, progress, closed, has_log) = {
                 let board = self.changes.0.borrow_and_update();
-                (board.history.get(self.seen).cloned(), board.progress, board.closed)
+                (
+                    board.history.get(self.seen).cloned(),
+                    board.progress,
+                    board.closed,
+                    board.is_caught_up || board.closed,
+                )
             };
             let follows_log =
                 next.as_ref().is_none_or(|next| matches!(next.event, Event::JobEnded(_)));
-            if follows_log && let Some(log) = self.read_log(closed || next.is_some()) {
+            if has_log
+                && follows_log
+                && let Some(log) = self.read_log(closed || next.is_some())
+            {
                 return Some(self.stamped(log));
             }
             if next.is_some() {

@@ -162,7 +162,11 @@ impl Catalog {
                 .all()
                 .filter_map(|size| size.offer.gpus())
                 .flat_map(|gpus| gpus.short_name.split(' ').chain([gpus.short_name.as_str()]));
-            let meant = closest(&choice.times(1).to_string(), names).map(String::from);
+            let model = choice.times(1).to_string();
+            let meant = match model.parse::<Size>() {
+                Ok(_) => Some(format!("{model}..")),
+                Err(_) => closest(&model, names).map(String::from),
+            };
             Misfit::UnknownGpu { name: choice.to_string(), meant }
         });
         Matches { model, enough, unknown }

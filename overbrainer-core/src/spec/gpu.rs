@@ -124,7 +124,7 @@ impl GpuSpec {
     }
 }
 
-/// Splits off the count of `H100:2`, `2xH100` or `H100 x2`.
+/// Splits off the count of `H100:2`, `2xH100` or `H100x2`.
 fn split_count(text: &str) -> (&str, Option<&str>) {
     let is_number = |part: &str| part.trim().parse::<u64>().is_ok();
     if let Some((model, count)) = text.rsplit_once(':') {
@@ -132,9 +132,9 @@ fn split_count(text: &str) -> (&str, Option<&str>) {
     } else if let Some((count, model)) = text.split_once('x').filter(|(count, _)| is_number(count))
     {
         (model, Some(count))
-    } else if let Some((model, count)) =
-        text.rsplit_once(" x").filter(|(_, count)| is_number(count))
-    {
+    } else if let Some((model, count)) = text.rsplit_once('x').filter(|(model, count)| {
+        is_number(count) && model.ends_with(|c: char| c == ' ' || c.is_ascii_digit())
+    }) {
         (model, Some(count))
     } else {
         (text, None)
@@ -276,6 +276,7 @@ mod tests {
             let spec: GpuSpec = text.parse().unwrap();
             assert_eq!(String::from(spec.clone()).parse(), Ok(spec));
         }
+        assert_eq!("h100x2".parse::<GpuSpec>(), "H100:2".parse());
         assert!("4titi".parse::<GpuSpec>().is_err());
         assert!("2102310100+".parse::<GpuSpec>().unwrap_err().0.contains("no GPU has"));
     }

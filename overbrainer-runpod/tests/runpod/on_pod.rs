@@ -71,7 +71,7 @@ async fn a_pod_parks_and_deletes_itself() {
         let (parked, deleted) = (bench.boot(&request).await, bench.boot(&request).await);
         bench.cloud.faults(|faults| faults.stop_refused = true);
         let (code, said) = run(&bench, &parked, "pod_park");
-        assert!(code == Some(1) && said.contains("cannot be stopped"), "{image}: {said}");
+        assert!(code == Some(2) && said.contains("cannot be stopped"), "{image}: {said}");
 
         bench.cloud.faults(|faults| faults.stop_refused = false);
         run(&bench, &parked, "pod_park");

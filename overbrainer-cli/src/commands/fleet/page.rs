@@ -9,7 +9,7 @@ use sha2::{Digest, Sha256};
 use super::chart::{DAYS, chart, last_days};
 use super::info::{billing, doubt, job_names, known, market, notes, total};
 use super::snapshot::Snapshot;
-use crate::view::{local_time, or_dash};
+use crate::view::{local_time, or_dash, summary};
 
 const STYLE: &str = include_str!("page.css");
 
@@ -131,8 +131,7 @@ fn run_row(run: &RunStatus) -> Markup {
     html! {
         td { (run.id) }
         td {
-            span.state.busy[run.open].bad[failed] { @if failed { "failed" } @else { (run.phase) } }
-            @if run.open && !run.driven { span.note { " unattended" } }
+            span.state.busy[run.open].bad[failed] { (summary::state(run)) }
         }
         td.name { (or_dash(name)) }
         td { (or_dash(run.pod.as_ref().map(|pod| &pod.gpu))) }
