@@ -230,3 +230,18 @@ fn a_pattern_takes_the_caches_that_it_names_or_encloses() {
         assert_eq!(world.results(), [expected]);
     }
 }
+
+#[test]
+fn every_result_comes_home_to_a_disk_that_is_blind_to_case_and_has_no_links() {
+    if !["/dev/fuse", "/dev/loop-control"].iter().all(|device| Path::new(device).exists()) {
+        return eprintln!("skipped: this machine cannot mount exFAT");
+    }
+    let world =
+        World::new("", "echo a > Model; echo b > model; echo c > 'not:legal'; ln -s Model link");
+    let script = r#"truncate -s 20M "$1.img"; mkfs.exfat "$1.img" >&2; mkdir "$1"; mount -t exfat-fuse -o loop "$1.img" "$1" >&2
+        trap 'umount "$1"' EXIT; "$0" run --out "$1"; grep -h . "$1"/* | LC_ALL=C sort"#;
+    let mut mounted = world.program("unshare");
+    mounted.args(["-m", "sh", "-ec", script, BINARY]).arg(&world.out);
+    assert_eq!(Client::spawn(&mut mounted).finish().exited(0).stdout, "Model\na\nb\nc\n");
+    world.assert_no_pod();
+}

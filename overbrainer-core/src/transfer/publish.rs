@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File, Permissions};
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
@@ -58,7 +58,10 @@ pub fn publish(staging: &Staging, entries: &[Entry], run: &RunId) -> io::Result<
 fn is_unusable_name(error: &io::Error) -> bool {
     matches!(
         error.kind(),
-        ErrorKind::AlreadyExists | ErrorKind::InvalidFilename | ErrorKind::InvalidInput
+        ErrorKind::AlreadyExists
+            | ErrorKind::InvalidFilename
+            | ErrorKind::InvalidInput
+            | ErrorKind::NotFound
     ) || error.raw_os_error() == Some(rustix::io::Errno::ILSEQ.raw_os_error())
 }
 
@@ -83,8 +86,7 @@ impl<'a> Publisher<'a> {
             Kind::Link(target) => {
                 let target = Path::new(OsStr::from_bytes(target));
                 let is_same = |name: &Path| name.read_link().is_ok_and(|found| found == target);
-                self.claim(&parent, path, |name| std::os::unix::fs::symlink(target, name), is_same)
-                    .map(drop)
+                self.claim(&parent, path, |name| link_if_free(target, name), is_same).map(drop)
             }
             Kind::File => {
                 let staged = self.staging.path(Version::of(entry));
@@ -171,7 +173,29 @@ impl<'a> Publisher<'a> {
 fn rename_if_free(from: &Path, to: &Path) -> io::Result<()> {
     let mut staged = tempfile::TempPath::try_from_path(from)?;
     staged.disable_cleanup(true);
-    staged.persist_noclobber(to).map_err(|failure| failure.error)
+    match staged.persist_noclobber(to).map_err(|failure| failure.error) {
+        Err(error) if is_unsupported(&error) => {
+            File::create_new(to)?;
+            fs::rename(from, to).inspect_err(|_| _ = fs::remove_file(to))
+        }
+        outcome => outcome,
+    }
+}
+
+/// On a disk that has no links, a file holds the target, as in a git checkout.
+fn link_if_free(target: &Path, name: &Path) -> io::Result<()> {
+    match std::os::unix::fs::symlink(target, name) {
+        Err(error) if is_unsupported(&error) => {
+            File::create_new(name)?.write_all(target.as_os_str().as_bytes())
+        }
+        outcome => outcome,
+    }
+}
+
+/// How exFAT and many network disks answer to a link, or to a rename that must not replace.
+fn is_unsupported(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::PermissionDenied | ErrorKind::Unsupported)
+        || error.raw_os_error() == Some(rustix::io::Errno::NOTSUP.raw_os_error())
 }
 
 #[cfg(test)]

@@ -27,7 +27,7 @@ const REJECTIONS: (u32, Duration) = (5, Duration::from_secs(10));
 /// The pause before the next look. It is a share of the time waited, so that the time which it
 /// wastes is small beside that.
 fn pace(waited: Duration, longest: Duration) -> Duration {
-    (waited / 4).clamp(Duration::from_millis(20), longest)
+    (waited / 8).clamp(Duration::from_millis(20), longest)
 }
 
 impl Effects {
