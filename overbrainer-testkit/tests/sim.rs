@@ -64,6 +64,11 @@ fn a_sweep_keeps_its_bounds_and_its_results_under_seeded_mixes_of_faults() {
 }
 
 #[test]
+fn a_sweep_whose_store_is_full_does_not_spin() {
+    assert!(Scenario::seeded_sweep(11_318).run().is_ok());
+}
+
+#[test]
 fn a_seed_replays_exactly() {
     for seed in 0..40 {
         assert_eq!(Scenario::seeded(seed).trace(), Scenario::seeded(seed).trace());

@@ -156,6 +156,10 @@ impl Queue {
 
     /// Queues jobs again whose work is lost.
     pub fn requeue(&self, mut lost: Vec<SweepJob>) -> Result<(), StoreError> {
+        // The bell would prompt the very review that has called this.
+        if lost.is_empty() {
+            return Ok(());
+        }
         for job in &mut lost {
             job.state = match job.attempts {
                 MOST_ATTEMPTS.. => {

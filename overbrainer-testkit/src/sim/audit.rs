@@ -304,7 +304,9 @@ impl World {
         let opted_out = audit.spec.unattended == Unattended::Delete && !audit.spec.keep_pod;
         let just_refused =
             audit.files[at].stop_refused.is_some_and(|at| self.now <= at + CLIENT_DELAY);
-        let unparkable = pod.bills() && (!pod.can_park() || just_refused);
+        // A stop from the console can overtake the delete call that follows a refusal.
+        let overtaken = audit.files[at].stop_refused.is_some_and(|at| self.now <= at + SECOND / 2);
+        let unparkable = overtaken || pod.bills() && (!pod.can_park() || just_refused);
         let limit_wins =
             folder.path.is_none() && (unparkable || opted_out) && self.is_near_limit(at, run);
         let is_idle = pod.container().is_some_and(|container| container.runs_until.is_none());
