@@ -267,3 +267,19 @@ fn a_running_job_can_be_followed_and_visited() {
     world.release_job();
     assert_eq!(log.finish().exited(0).stdout, "waiting\nbye\n");
 }
+
+#[test]
+fn a_job_that_is_cancelled_before_it_has_its_copy_leaves_no_pod() {
+    let failing_cp =
+        "#!/bin/sh\\ntouch /tmp/copying; until [ -e /tmp/go ]; do sleep 0.1; done; exit 1\\n";
+    let setup = format!("printf '{failing_cp}' > /opt/image/bin/cp; chmod +x /opt/image/bin/cp");
+    let world = World::new(&format!("setup = '''{setup}'''\n{MATRIX}"), "true");
+    world.run("sweep --max-pods 1 -d").exited(0);
+    let has = |path: &str| wait_until(|| !world.on_pod(&format!("ls {path}")).is_empty());
+    assert!(has("/tmp/copying"));
+    let cancel = world.spawn("cancel job");
+    assert!(has("/dev/shm/.overbrainer/stop.cancelled"));
+    world.release_job();
+    cancel.finish().exited(0);
+    world.assert_no_pod();
+}

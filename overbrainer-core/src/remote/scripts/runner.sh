@@ -198,7 +198,7 @@ run_job() {
   exec 7>"$own/stdout.log.pipe" 8>"$own/stderr.log.pipe"
 
   code=0 cause=exited
-  [ -z "$task" ] || copy_project 2>&8 || code=125
+  [ -z "$task" ] || copy_project 2>&8 || { code=125; mkdir -p "$project"; }
   [ -z "$ob_idle" ] || (exec 7>&- 8>&- 9>&-; watch_idleness) &
   ob_now
   began=$now
