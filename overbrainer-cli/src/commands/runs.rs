@@ -1,7 +1,7 @@
 //! `run`, `attach`, `cancel` and `logs`.
 
 use jiff::Timestamp;
-use overbrainer_core::{Engine, Error, Failure, Mode, Obstacle, Plan, Rate, RunPhase, RunStatus};
+use overbrainer_core::{Engine, Error, Failure, Mode, Obstacle, Offer, Plan, RunPhase, RunStatus};
 use serde_json::json;
 
 use super::session::{Parting, Session, goes_on};
@@ -11,7 +11,7 @@ use crate::follower;
 use crate::job::default_file;
 use crate::problem::{BAD_USAGE, INTERRUPTED, Outcome, Problem};
 use crate::view::stream::{Show, Stream};
-use crate::view::{Format, count, print, print_json, say, summary, verdict};
+use crate::view::{Format, count, print, print_json, print_summary, say, summary, verdict};
 
 pub(super) fn before_renting(error: Error) -> Problem {
     let is_remote = matches!(error, Error::Provider(_) | Error::Misfit(_));
@@ -58,7 +58,7 @@ fn plan_lines(plan: &Plan) -> Vec<String> {
         };
         lines.push(format!("pod        {best}{price}{others}"));
     }
-    if plan.offers().iter().any(|offer| offer.total_price() > Rate::FREE) {
+    if plan.offers().iter().any(Offer::bills) {
         lines.push(
             plan.max_cost().map_or("max cost   unlimited, as `keep_pod` is set".into(), |cost| {
                 format!("max cost   {cost}")
@@ -173,9 +173,7 @@ pub(super) fn show_end(status: &RunStatus, format: Format) {
             }
         }
         Format::Text => {}
-        Format::Json => print_json(
-            &json!({"at": Timestamp::now(), "run": status.id, "event": "summary", "summary": status}),
-        ),
+        Format::Json => print_summary(&status.id, status),
     }
 }
 

@@ -13,7 +13,7 @@ use crate::args::SweepArgs;
 use crate::job::default_file;
 use crate::problem::{BAD_USAGE, FAILED, INTERRUPTED, LIMIT, Outcome, Problem};
 use crate::view::stream::{Show, Stream};
-use crate::view::{Format, count, print, print_json, say, summary, sweep, verdict};
+use crate::view::{Format, count, print, print_json, print_summary, say, summary, sweep, verdict};
 
 fn spec(args: &SweepArgs) -> Result<SweepSpec, Problem> {
     let files = match args.files.as_slice() {
@@ -146,9 +146,7 @@ fn conclude(Parting { status, interrupted }: Parting<SweepStatus>, format: Forma
         && status.driven
         && status.jobs.iter().any(|job| job.state == JobState::Queued || job.worker().is_some());
     match format {
-        Format::Json => print_json(
-            &json!({"at": Timestamp::now(), "run": id, "event": "summary", "summary": status}),
-        ),
+        Format::Json => print_summary(id, &status),
         Format::Text if goes_on => say(sweep::headline(&status)),
         Format::Text => print(sweep::report(&status)),
     }

@@ -14,6 +14,7 @@ use std::sync::LazyLock;
 
 use comfy_table::Table;
 use jiff::ZonedDateTime;
+use overbrainer_core::RunId;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Format {
@@ -34,6 +35,12 @@ pub fn print(line: impl Display) {
 
 pub fn print_json(value: &impl serde::Serialize) {
     print(serde_json::to_string(value).unwrap_or_default());
+}
+
+/// The last line of `--json` for a run or a sweep.
+pub fn print_summary(id: &RunId, status: &impl serde::Serialize) {
+    let at = jiff::Timestamp::now();
+    print_json(&serde_json::json!({"at": at, "run": id, "event": "summary", "summary": status}));
 }
 
 pub fn table<const N: usize>(
