@@ -55,16 +55,19 @@ pub use engine::{
 pub use event::{DeleteReason, Event, LogStream, PodStatus, Progress, RunEvent, Transfer};
 pub use ids::{Marker, PodId, PodName, RunId};
 pub use lifecycle::Mode;
-pub use offer::{Accelerators, Gpus, Needs, Offer, Retention};
+pub use offer::{Accelerators, Gpus, Needs, Network, Offer, Retention};
 pub use outcome::{EndCause, Failure, JobEnd, Obstacle, Results, Setback};
 
 pub use policy::{Limit, Limits};
 #[cfg(feature = "mock")]
 pub use provider::MockProvider;
 pub use provider::{
-    Console, CreateError, Endpoint, PodInfo, PodRequest, PodState, Provider, ProviderError, Site,
+    Console, CreateError, Endpoint, Node, PodInfo, PodRequest, PodState, Provider, ProviderError,
+    Site, Waiting,
 };
-pub use spec::{Command, GpuSpec, JobSpec, Key, KeyKind, PortForward, SpecError, Unattended};
+pub use spec::{
+    Command, GpuSpec, JobSpec, Key, KeyKind, PortForward, ProviderConfig, SpecError, Unattended,
+};
 pub use status::{PodFate, PodSummary, RunPhase, RunStatus};
 pub use store::StoreError;
 pub use sweep::{JobState, SweepJob, SweepSpec, SweepStatus};

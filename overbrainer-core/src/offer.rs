@@ -31,6 +31,8 @@ pub struct Needs {
     pub data_centers: Vec<String>,
     /// The network volume to mount.
     pub volume: Option<String>,
+    /// How many pods must work together. Above 1, only offers with a [`Network`] are of use.
+    pub pods: u32,
     /// The job's `[providers.<name>]` table for this provider.
     pub settings: serde_json::Map<String, serde_json::Value>,
 }
@@ -48,6 +50,7 @@ impl From<&JobSpec> for Needs {
             min_cuda: spec.min_cuda.clone(),
             data_centers: spec.data_centers.clone(),
             volume: spec.volume.clone(),
+            pods: spec.pods(),
             settings: spec.providers.get(&spec.provider).cloned().unwrap_or_default(),
         }
     }
@@ -78,8 +81,34 @@ pub struct Offer {
     pub retention: Retention,
     /// Whether the pod can delete itself, by its [`Site::script`](crate::Site::script).
     pub ends_itself: bool,
+    /// How pods of this offer reach each other, if they were asked for [together](Needs::pods).
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub network: Option<Network>,
     /// Whatever else the provider wants back in the create call. It is stored with the run.
     pub details: serde_json::Value,
+}
+
+/// What joins the pods of a multi-node job. Each must report its [address](crate::PodInfo::address).
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Network {
+    /// The one data center, zone or room in which every pod of the offer is made. A type that is
+    /// sold in several gets an offer for each.
+    pub place: String,
+    /// What the user should know of the link before renting, as a sentence.
+    pub caveat: Option<String>,
+    /// Whether the pods come and go as one. The create call of the [lead](crate::Node::is_lead)
+    /// then makes them all, and those of the others only find theirs. Their scripts and variables
+    /// differ from the lead's in nothing but the pod's name. Deleting one pod deletes them all, so
+    /// the engine waits until each may go.
+    pub indivisible: bool,
+}
+
+impl Network {
+    /// Separate pods in `place`.
+    pub fn new(place: impl Into<String>) -> Self {
+        Self { place: place.into(), caveat: None, indivisible: false }
+    }
 }
 
 /// The GPUs of an [`Offer`].
@@ -135,6 +164,7 @@ impl Offer {
             in_stock: true,
             retention: Retention::None,
             ends_itself: false,
+            network: None,
             details: serde_json::Value::Null,
         }
     }

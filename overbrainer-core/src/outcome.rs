@@ -5,6 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::event::DeleteReason;
+use crate::ids::PodName;
 use crate::policy::Limit;
 use crate::provider::ProviderError;
 
@@ -40,6 +41,10 @@ pub enum EndCause {
     Cancelled,
     /// It vanished without an exit code, as when its container restarts. It is never rerun.
     Lost,
+    /// Its provider took its pod away.
+    Evicted,
+    /// It was wound down because another node of its group had ended, or had gone silent.
+    Peer,
 }
 
 impl JobEnd {
@@ -73,6 +78,8 @@ impl fmt::Display for JobEnd {
             EndCause::CostCap => return f.write_str("the job was stopped by `max_cost_usd`"),
             EndCause::Idle => return f.write_str("the job was stopped by `idle_timeout`"),
             EndCause::Cancelled => return f.write_str("the job was cancelled"),
+            EndCause::Evicted => "the job's pod was evicted",
+            EndCause::Peer => return f.write_str("the job was stopped along with its group"),
             EndCause::Lost => {
                 "the job was lost, as its container was restarted or stopped; it was not run again"
             }
@@ -115,6 +122,16 @@ pub enum Failure {
     /// The provider refused to create any pod.
     #[error(transparent)]
     Provider(ProviderError),
+    /// Something that overbrainer did not make has the name of the run's pod.
+    #[error(
+        "{what} called {name} exists without this run's marker, so it is not ours and was left alone"
+    )]
+    NameTaken {
+        /// What it is.
+        what: String,
+        /// The name.
+        name: PodName,
+    },
     /// A pod was unusable in a way that another would be too.
     #[error("the pod was given back because {}: {detail}", .reason.describe())]
     Boot {

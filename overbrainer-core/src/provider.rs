@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::ids::{Marker, PodId, PodName};
 use crate::offer::{Needs, Offer};
+use crate::outcome::EndCause;
 use crate::units::{Rate, Size, Usd};
 
 /// Rents out pods.
@@ -31,7 +32,8 @@ pub trait Provider: Send + Sync {
     fn site(&self, name: &PodName) -> Site;
 
     /// Creates one pod. Never repeated for a name, and never retried by the provider unless it is
-    /// certain that nothing was made. If the future is dropped, a pod may exist.
+    /// certain that nothing was made. If the future is dropped, a pod may exist. Something of that
+    /// name without the request's marker is left alone, and is [`CreateError::NameTaken`].
     async fn create(&self, request: &PodRequest) -> Result<PodInfo, CreateError>;
 
     /// The pod's present state. `None` means that it is gone for good and bills no more, so answer
@@ -94,7 +96,8 @@ pub struct Bill {
     pub pods: BTreeMap<PodId, Usd>,
 }
 
-/// The places and the shell functions that our scripts use on a pod.
+/// The places and the shell functions that our scripts use on a pod. A path is absolute, or starts
+/// with `~/` for the home of the user that the transport logs in as.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Site {
     /// A folder for this job alone, on the disk that outlasts parking.
@@ -137,12 +140,37 @@ pub struct PodRequest {
     pub asked_at: Timestamp,
     /// A provider with a timer of its own stops the pod this long after `asked_at`.
     pub backstop: Option<Duration>,
+    /// Set if the pod is one of several that work together.
+    pub node: Option<Node>,
+}
+
+/// A pod's place among those of a multi-node job.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Node {
+    /// What all pods that are to start together share: `overbrainer-<run-id>-<attempt>`. The first
+    /// pod that is tried for a rank is called `<group>-<rank>`.
+    pub group: String,
+    /// Its number, from 0.
+    pub rank: u32,
+    /// How many pods the group has.
+    pub count: u32,
+    /// Whether it is asked for first. The others are asked for side by side once it exists, without
+    /// waiting for it to be placed.
+    pub is_lead: bool,
+}
+
+impl Node {
+    /// That rank of `count`, with rank 0 as the lead.
+    pub fn new(group: impl Into<String>, rank: u32, count: u32) -> Self {
+        Self { group: group.into(), rank, count, is_lead: rank == 0 }
+    }
 }
 
 impl PodRequest {
     /// A request made now, without variables, ports or a backstop. For testing a provider.
     pub fn new(name: PodName, marker: Marker, offer: Offer, script: impl Into<String>) -> Self {
-        let (env, ports, backstop) = Default::default();
+        let (env, ports, backstop, node) = Default::default();
         Self {
             name,
             marker,
@@ -152,6 +180,7 @@ impl PodRequest {
             ports,
             asked_at: Timestamp::now(),
             backstop,
+            node,
         }
     }
 }
@@ -186,6 +215,23 @@ pub struct PodInfo {
     pub gpu_count: Option<u32>,
     /// Whether it is a spot pod, which the provider may take back.
     pub spot: bool,
+    /// The name or IP address at which the other pods of its [`Network`](crate::Network) reach it.
+    /// It must be known by the time that the pod is [reachable](PodState::Reachable).
+    pub address: Option<String>,
+    /// What it waits for, while it is not reachable and the provider says why.
+    pub waiting: Option<Waiting>,
+    /// What ended its container, if it is [stopped](PodState::Stopped) or [dead](PodState::Dead)
+    /// because of an eviction, a lack of memory, or the provider's own timer for a limit.
+    pub ended_by: Option<EndCause>,
+}
+
+/// Why a pod is not up yet.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Waiting {
+    /// One word, such as `Unschedulable`.
+    pub reason: String,
+    /// The details; may be empty.
+    pub message: String,
 }
 
 impl PodInfo {
@@ -204,12 +250,15 @@ impl PodInfo {
             memory: None,
             gpu_count: None,
             spot: false,
+            address: None,
+            waiting: None,
+            ended_by: None,
         }
     }
 
     /// What it costs in its present state, as far as is known.
     pub fn cost_per_hour(&self) -> Rate {
-        let compute = self.price.filter(|_| self.state != PodState::Stopped);
+        let compute = self.price.filter(|_| self.state.bills());
         compute.unwrap_or_default() + self.storage_price
     }
 }
@@ -218,6 +267,8 @@ impl PodInfo {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[serde(tag = "state", content = "detail", rename_all = "snake_case")]
 pub enum PodState {
+    /// No machine has room for it yet; [`PodInfo::waiting`] says why.
+    Unplaced,
     /// Billing, with nothing more known; its image may still be on its way.
     Active,
     /// Its container runs, and an endpoint will follow shortly.
@@ -226,8 +277,22 @@ pub enum PodState {
     Reachable(Endpoint),
     /// Stopped: no compute is billed, and its persistent disk remains.
     Stopped,
-    /// It will not run, for this reason.
+    /// It will not run, for this reason. What its disk holds may still be there.
     Failed(String),
+    /// It has ended for this reason, and its job's folder went with it. It remains to be deleted.
+    Dead(String),
+}
+
+impl PodState {
+    /// Whether compute may be billed in this state.
+    pub fn bills(&self) -> bool {
+        !matches!(self, Self::Unplaced | Self::Stopped | Self::Dead(_))
+    }
+
+    /// Whether it has stopped running, or never will.
+    pub(crate) fn is_down(&self) -> bool {
+        matches!(self, Self::Stopped | Self::Failed(_) | Self::Dead(_))
+    }
 }
 
 /// Where a [`Transport`](crate::Transport) finds a pod.
@@ -293,6 +358,10 @@ pub enum CreateError {
     /// Nothing was made, and no other offer would work either.
     #[error(transparent)]
     Refused(ProviderError),
+    /// Nothing was made, since something that is not ours has the pod's name. The text says what it
+    /// is, such as `a volume claim`.
+    #[error("{0} of that name exists without our marker")]
+    NameTaken(String),
     /// A pod may have been made. The engine finds out by listing.
     #[error("{0}")]
     OutcomeUnknown(String),

@@ -25,6 +25,23 @@ pub trait Transport: Send + Sync {
         Ok(TransportBoot::default())
     }
 
+    /// How the pods of a multi-node job run commands on each other, which they need in order to
+    /// start and fail together without a client, and for `mpirun`. `None` if they cannot, which
+    /// rules such jobs out.
+    ///
+    /// It is POSIX sh that defines the functions below, and reaches the pod over a connection, so it
+    /// may hold the run's keys. They can keep files in the private folder `$OB_MESH`.
+    ///
+    /// | Function | Does |
+    /// |---|---|
+    /// | `mesh_prepare` | Runs once, before the others. It can call `ob_install PACKAGE...`. On failure it prints the cause and returns non-zero. |
+    /// | `mesh_listen PORT` | Replaces its process, by `exec`, with a server on that port for the other pods of this run alone. It is ended with SIGTERM. |
+    /// | `mesh_run ADDRESS PORT COMMAND` | Runs COMMAND through a shell on that pod, with its input and output streamed, and returns its exit code. It fails within 15 s if nothing answers. |
+    fn mesh(&self, credentials: &SecretString) -> Result<Option<SecretString>, TransportError> {
+        let _ = credentials;
+        Ok(None)
+    }
+
     /// Opens a connection, having made sure that the other end is the run's own pod. The engine
     /// opens up to a dozen at once. Ends within about 20 s.
     async fn connect(

@@ -23,6 +23,8 @@ pub(crate) struct Keys {
     pub host_private: String,
     /// As a server presents it.
     pub host_public: Vec<u8>,
+    /// The same, as `known_hosts` has it.
+    pub host_line: String,
 }
 
 /// Fresh credentials.
@@ -51,6 +53,7 @@ impl Keys {
 
     fn read(text: &str) -> Option<Self> {
         let Stored { client, host } = serde_json::from_str(text).ok()?;
+        let host_key = PrivateKey::from_openssh(&host).ok()?;
         Some(Self {
             client_public: PrivateKey::from_openssh(&client)
                 .ok()?
@@ -58,7 +61,8 @@ impl Keys {
                 .to_openssh()
                 .ok()?,
             client_private: client.into(),
-            host_public: PrivateKey::from_openssh(&host).ok()?.public_key().to_bytes().ok()?,
+            host_public: host_key.public_key().to_bytes().ok()?,
+            host_line: host_key.public_key().to_openssh().ok()?,
             host_private: host.lines().filter(|line| !line.starts_with('-')).collect(),
         })
     }

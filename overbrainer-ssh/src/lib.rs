@@ -6,6 +6,7 @@
 mod connection;
 mod handshake;
 mod keys;
+mod mesh;
 mod pipes;
 mod pump;
 mod wire;
@@ -40,6 +41,10 @@ impl Transport for Ssh {
             env: env.map(|(name, value)| (name.to_owned(), value)).into(),
             ports: vec![22],
         })
+    }
+
+    fn mesh(&self, credentials: &SecretString) -> Result<Option<SecretString>, TransportError> {
+        Ok(Some(mesh::script(&Keys::parse(credentials)?)))
     }
 
     async fn connect(

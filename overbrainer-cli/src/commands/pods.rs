@@ -16,7 +16,8 @@ fn pod_table(pods: &[FoundPod]) -> String {
     let row = |found: &FoundPod| {
         let state = match found.pod.state {
             PodState::Stopped => "parked",
-            PodState::Failed(_) => "failed",
+            PodState::Failed(_) | PodState::Dead(_) => "failed",
+            PodState::Unplaced => "unplaced",
             _ => "running",
         };
         let standing = match found.standing {

@@ -12,7 +12,7 @@ use crate::overview::{
     CostQuery, CostReport, Counters, Entry, FleetPod, Group, Overview, Resources, Settings,
     UnknownProvider,
 };
-use crate::provider::{PodState, ProviderError};
+use crate::provider::ProviderError;
 use crate::status::RunStatus;
 use crate::store::Heading;
 
@@ -39,7 +39,7 @@ impl Engine {
         let (mut pods, mut prices) = (Vec::new(), Prices::default());
         for mut found in ours {
             let known = self.known(&found, &names)?;
-            if found.pod.price.is_none() && found.pod.state != PodState::Stopped {
+            if found.pod.price.is_none() && found.pod.state.bills() {
                 let provider = (found.provider.as_str(), &*self.backend(&found.provider)?.provider);
                 let job = known.as_ref().map(|known| &known.spec);
                 found.pod.price = prices.look_up(provider, &found.pod, job).await;

@@ -10,7 +10,7 @@ use super::{Engine, Error};
 use crate::offer::{Needs, Offer};
 use crate::planner::{Bounds, Catalog, Job, PodSize, Wishlist};
 use crate::provider::{Provider, ProviderError};
-use crate::spec::{Config, GpuSpec, Override, Share, SpecError};
+use crate::spec::{Config, GpuSpec, Override, ProviderConfig, Share, SpecError};
 use crate::units::Size;
 
 /// How many questions are put to providers at one time.
@@ -23,10 +23,15 @@ impl Engine {
     /// The settings in force: those of `config.toml` in the [home](Self::home) folder, as it is now.
     pub fn config(&self) -> Result<Config, Error> {
         let config = Config::load(&self.config_file())?;
-        for name in config.sizes.keys() {
+        for name in config.sizes.keys().chain(config.providers.keys()) {
             self.check_provider(name).map_err(|error| error.within(&self.config_file()))?;
         }
         Ok(config)
+    }
+
+    /// The part of the settings that is the provider's own, to hand to it before it is registered.
+    pub fn provider_config(&self, name: &str) -> ProviderConfig {
+        ProviderConfig::new(self.config_file(), name)
     }
 
     /// Fails unless a provider is registered under that name, and then suggests one that is.

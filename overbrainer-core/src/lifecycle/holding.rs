@@ -9,7 +9,7 @@ use super::{Cancel, Job, Lifecycle, Mode, News, Phase, Pod};
 use crate::event::{DeleteReason, Event, PodStatus};
 use crate::ids::PodId;
 use crate::offer::Retention;
-use crate::outcome::{Failure, Obstacle, Results};
+use crate::outcome::{EndCause, Failure, JobEnd, Obstacle, Results};
 use crate::provider::{PodInfo, PodState, ProviderError};
 use crate::spec::Unattended;
 use crate::units::elapsed;
@@ -71,10 +71,7 @@ impl Lifecycle {
             (Stage::Running, News::Backlog(time)) => self.on_backlog(time),
             (Stage::Running, News::CancelSent) => self.with_job(|job| job.cancel = Cancel::Sent),
             (Stage::Running, News::JobEnded(end)) => {
-                if self.job.as_ref().is_some_and(|job| job.end.is_none()) {
-                    self.with_job(|job| job.end = Some(end));
-                    self.events.push(Event::JobEnded(end));
-                }
+                self.end_job(end);
                 self.enter(now, Stage::Collecting);
             }
             (Stage::Collecting, News::Collected(results)) => self.on_collected(now, results),
@@ -92,6 +89,25 @@ impl Lifecycle {
         {
             self.ready(now);
         }
+    }
+
+    /// Only the provider knows what became of a job that left no record.
+    fn end_job(&mut self, end: JobEnd) {
+        let Some(job) = self.job.as_mut().filter(|job| job.end.is_none()) else { return };
+        let cause = job.struck_by.filter(|_| end.cause == EndCause::Lost).unwrap_or(end.cause);
+        self.events.push(Event::JobEnded(*job.end.insert(JobEnd { cause, ..end })));
+    }
+
+    /// The pod is still on the provider's books, but the job's folder is gone.
+    fn on_dead(&mut self, now: Timestamp, reason: &str, cause: Option<EndCause>) {
+        let Some(pod) = self.pod() else { return };
+        let limit = pod.is_due(now, |schedule| schedule.term);
+        if !self.is_collected() && pod.intent.offer.retention != Retention::Volume {
+            self.notice(format!("pod {} has ended: {reason}", pod.id));
+            cause.into_iter().for_each(|cause| self.end_job(JobEnd { exit_code: None, cause }));
+            self.failure.get_or_insert(Failure::PodLost(limit));
+        }
+        self.delete(now, limit.map_or(DeleteReason::Requested, DeleteReason::from));
     }
 
     pub(super) fn with_pod(&mut self, change: impl FnOnce(&mut Pod)) {
@@ -122,6 +138,9 @@ impl Lifecycle {
         let Some(pod) = self.pod_mut() else { return };
         pod.price = info.price.unwrap_or(pod.price);
         pod.data_center = info.data_center.clone().or(pod.data_center.take());
+        pod.address = info.address.clone().or(pod.address.take());
+        pod.held_up = info.waiting.clone();
+        pod.is_unplaced = info.state == PodState::Unplaced;
         pod.reconsider(collection);
         let (stage, price) = (pod.stage, pod.price);
         match (&info.state, stage) {
@@ -144,14 +163,16 @@ impl Lifecycle {
             | (PodState::Stopped, Stage::Parked)
             | (PodState::Failed(_), Stage::Parking { .. }) => {}
             (PodState::Stopped, Stage::Resuming { .. }) => self.enter(now, Stage::Parked),
+            (PodState::Dead(reason), _) if launched => self.on_dead(now, reason, info.ended_by),
             (PodState::Stopped, _) if launched => {
+                self.with_job(|job| job.struck_by = job.struck_by.or(info.ended_by));
                 self.enter(now, Stage::Parked);
                 self.announce(PodStatus::Parked { pod_id: info.id.clone() });
             }
             (PodState::Stopped, _) => {
                 self.give_back(now, DeleteReason::NotReady, "it was stopped".into())
             }
-            (PodState::Failed(reason), _) => {
+            (PodState::Failed(reason) | PodState::Dead(reason), _) => {
                 self.give_back(now, DeleteReason::NotReady, reason.clone())
             }
             _ if !launched && max_price.is_some_and(|max| price > max) => {
@@ -164,7 +185,7 @@ impl Lifecycle {
             (PodState::Reachable(endpoint), _) => {
                 self.with_pod(|pod| pod.endpoint = Some(endpoint.clone()))
             }
-            (PodState::Active | PodState::Starting, _) => {}
+            (PodState::Unplaced | PodState::Active | PodState::Starting, _) => {}
         }
     }
 
@@ -189,7 +210,11 @@ impl Lifecycle {
             }
             return self.set_aside(now, reason);
         }
-        if matches!(reason, DeleteReason::NotReady | DeleteReason::Requested) {
+        if self.pod().is_some_and(|pod| pod.is_unplaced) {
+            // It has waited for all of `boot_timeout`, and the others were less likely to find room.
+            self.set_back(&offer, detail, false);
+            self.offers.clear();
+        } else if matches!(reason, DeleteReason::NotReady | DeleteReason::Requested) {
             self.set_back(&offer, detail, true);
             // Another host of the same type may be sound, and that type is the best one.
             if reason == DeleteReason::NotReady && self.offers.is_empty() {
@@ -245,6 +270,7 @@ impl Lifecycle {
             home,
             cancel: Cancel::No,
             collection: Duration::ZERO,
+            struck_by: None,
             end: None,
             results: None,
         });

@@ -33,7 +33,7 @@ use self::pod::Stage;
 use crate::event::{DeleteReason, Event, PodStatus};
 use crate::ids::{Marker, PodId, PodName, RunId};
 use crate::offer::Offer;
-use crate::outcome::{Failure, JobEnd, Obstacle, Results, Setback};
+use crate::outcome::{EndCause, Failure, JobEnd, Obstacle, Results, Setback};
 use crate::overview::Charge;
 use crate::policy::{Limit, Limits};
 use crate::provider::PodInfo;
@@ -110,6 +110,9 @@ struct Job {
     cancel: Cancel,
     /// How long the outputs are expected to take to download.
     collection: Duration,
+    /// What stopped its pod, by the provider's word.
+    #[serde(default)]
+    struck_by: Option<EndCause>,
     end: Option<JobEnd>,
     results: Option<Results>,
 }

@@ -10,7 +10,7 @@ use crate::ids::{PodId, PodName};
 use crate::offer::{Offer, Retention};
 use crate::overview::Charge;
 use crate::policy::{Limit, Limits, Orders, Schedule};
-use crate::provider::{Endpoint, PodInfo};
+use crate::provider::{Endpoint, PodInfo, Waiting};
 use crate::units::Rate;
 
 /// A create call, on record before it is made.
@@ -53,6 +53,14 @@ pub(crate) struct Pod {
     pub(super) overtime: bool,
     /// The last reason given for a slow boot.
     pub(super) waiting: Option<String>,
+    /// The provider's own reason, which counts for more.
+    #[serde(default)]
+    pub(super) held_up: Option<Waiting>,
+    #[serde(default)]
+    pub(super) is_unplaced: bool,
+    /// Where the other pods of its group reach it.
+    #[serde(default)]
+    pub(super) address: Option<String>,
     /// The spans in which it ran and then stopped.
     ran: Vec<(Timestamp, Timestamp)>,
     running_since: Option<Timestamp>,
@@ -97,6 +105,9 @@ impl Pod {
             armed: intent.orders(),
             overtime: false,
             waiting: None,
+            held_up: None,
+            is_unplaced: false,
+            address: None,
             ran: Vec::new(),
             running_since: Some(intent.at),
             seen_late: None,

@@ -105,6 +105,9 @@ impl Lifecycle {
                 self.rent_next(now);
             }
             Err(CreateError::Refused(error)) => self.give_up(now, Failure::Provider(error)),
+            Err(CreateError::NameTaken(what)) => {
+                self.give_up(now, Failure::NameTaken { what, name: intent.name })
+            }
             Err(CreateError::OutcomeUnknown(reason)) => {
                 self.notice(format!("{reason}; looking whether it made a pod all the same"));
                 self.doubt(now, intent);

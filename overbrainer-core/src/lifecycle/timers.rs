@@ -52,7 +52,12 @@ impl Lifecycle {
         let Some((_, alarm)) = self.alarms().into_iter().find(|(at, _)| *at <= now) else { return };
         match alarm {
             Alarm::BootTimeout => {
-                let waiting = self.pod().and_then(|pod| pod.waiting.as_ref());
+                let waiting = self.pod().and_then(|pod| {
+                    let stated = pod.held_up.as_ref();
+                    stated
+                        .map(|why| format!("{}: {}", why.reason, why.message))
+                        .or(pod.waiting.clone())
+                });
                 let reason = waiting.map(|reason| format!(": {reason}")).unwrap_or_default();
                 let detail =
                     format!("it was not ready within {}{reason}", span(self.terms.boot_timeout));

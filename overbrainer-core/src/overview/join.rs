@@ -44,7 +44,7 @@ fn jobs_of(sweep: &SweepStatus, wanted: impl Fn(&JobState) -> bool) -> Vec<Fleet
 fn activity(found: &FoundPod, run: Option<&RunStatus>) -> Activity {
     match (&found.pod.state, run) {
         (PodState::Stopped, _) => Activity::Parked,
-        (PodState::Failed(_), _) => Activity::Failed,
+        (PodState::Failed(_) | PodState::Dead(_), _) => Activity::Failed,
         (_, None) => Activity::Unrecorded,
         _ if found.standing == Standing::Leftover => Activity::Leftover,
         (_, Some(run)) => match run.phase {

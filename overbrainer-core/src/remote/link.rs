@@ -16,7 +16,7 @@ use tokio::task::JoinError;
 use tokio_util::io::{InspectReader, InspectWriter, SyncIoBridge};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::scripts::quote;
+use super::scripts::{quote, quote_path};
 use crate::provider::Endpoint;
 use crate::transport::{Connection, Streams, Transport, TransportError};
 use crate::workload::Fault;
@@ -74,8 +74,8 @@ enum Slot {
 
 pub(crate) struct Link {
     pool: Arc<Pool>,
-    /// The words that run the agent.
-    agent: Vec<String>,
+    /// The command that runs the agent.
+    agent: String,
     /// Read-locked by each blocking reader, which can outlive a dropped call.
     readers: Arc<RwLock<()>>,
 }
@@ -109,12 +109,12 @@ impl Link {
     ) -> Self {
         let (idle, busy, moved) = Default::default();
         let pool = Arc::new(Pool { transport, endpoint, credentials, idle, busy, moved });
-        Self { pool, agent: vec!["sh".into(), agent], readers }
+        Self { pool, agent: format!("sh {}", quote_path(&agent)), readers }
     }
 
     /// The same connections, for calls about one task.
     pub fn for_task(&self, name: &str, readers: Arc<RwLock<()>>) -> Self {
-        let agent = [&["env".into(), format!("OB_TASK={name}")], &self.agent[..]].concat();
+        let agent = format!("env OB_TASK={} {}", quote(name), self.agent);
         Self { pool: self.pool.clone(), agent, readers }
     }
 
@@ -180,13 +180,7 @@ impl Link {
 
     /// The command that runs the agent with these words.
     pub fn command(&self, words: &[&str]) -> String {
-        self.agent
-            .iter()
-            .map(String::as_str)
-            .chain(words.iter().copied())
-            .map(quote)
-            .collect::<Vec<_>>()
-            .join(" ")
+        words.iter().fold(self.agent.clone(), |line, word| format!("{line} {}", quote(word)))
     }
 
     /// A command and its input. A short text goes within the command, since a stream has to wait a

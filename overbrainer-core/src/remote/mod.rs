@@ -16,7 +16,7 @@ use tokio::sync::{Mutex, OnceCell, RwLock};
 
 use self::answers::Hello;
 use self::link::{Link, blocking, read_text};
-use self::scripts::quote;
+use self::scripts::{quote, quote_path};
 use self::session::ShellSession;
 use crate::engine::Reporter;
 use crate::event::DeleteReason;
@@ -83,9 +83,8 @@ pub(crate) async fn greet(link: &Link, target: &Target) -> Result<Hello, Fault> 
     let age = (target.age + asked.elapsed()).as_millis().to_string();
     // As a word, since input would wait a round trip for the command to start.
     let (path, agent) = (agent_path(&target.site), scripts::agent(&target.site));
-    let command = ["sh", "-c", INSTALL, &path, &agent, &age, if prove { "prove" } else { "" }]
-        .map(quote)
-        .join(" ");
+    let words = [agent.as_str(), &age, if prove { "prove" } else { "" }].map(quote).join(" ");
+    let command = format!("sh -c {} {} {words}", quote(INSTALL), quote_path(&path));
     match link.run(&command, tokio::io::empty(), read_text).await.map_err(Fault::from) {
         Ok(answer) => Hello::parse(&answer, prove),
         Err(Fault::Failed(cause)) if prove => {

@@ -41,6 +41,11 @@ pub(crate) fn quote(text: &str) -> String {
     shlex::try_quote(text).unwrap_or_default().into_owned()
 }
 
+/// A path of a [`Site`] as one shell word.
+pub(crate) fn quote_path(path: &str) -> String {
+    path.strip_prefix("~/").map_or_else(|| quote(path), |rest| format!("\"$HOME\"/{}", quote(rest)))
+}
+
 /// The scripts as one, less their comments: providers limit a create call's size.
 fn compact<'a>(scripts: impl IntoIterator<Item = &'a str>) -> String {
     let lines =
@@ -53,9 +58,9 @@ pub(crate) fn common(site: &Site) -> String {
     let Site { folder, scratch, cache, .. } = site;
     format!(
         "OB_FOLDER={} OB_SCRATCH={} OB_CACHE={}\n{}",
-        quote(folder),
-        quote(scratch),
-        quote(cache),
+        quote_path(folder),
+        quote_path(scratch),
+        quote_path(cache),
         compact([COMMON])
     )
 }
@@ -106,6 +111,7 @@ pub(crate) fn pod_request(
         ports: transport.ports,
         asked_at: intent.at,
         backstop: intent.life().map(|life| life + BACKSTOP_DELAY),
+        node: None,
     }
 }
 

@@ -1,13 +1,14 @@
 //! The user's settings, which hold for every job.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use serde::Serialize;
 use toml::Value;
 
 use super::{SpecError, file, keys, values};
+use crate::provider::ProviderError;
 use crate::units::{ParseError, Rate, Size};
 
 const MILLION: u32 = 1_000_000;
@@ -20,6 +21,30 @@ pub struct Config {
     pub usable_memory: Share,
     /// What the user states about sizes, by provider and then by id.
     pub sizes: BTreeMap<String, BTreeMap<String, Override>>,
+    /// Each provider's own settings, by provider name.
+    pub providers: BTreeMap<String, serde_json::Map<String, serde_json::Value>>,
+}
+
+/// One provider's `[providers.<name>]` table of a config file. It is read when it is needed, so a
+/// fault in the file holds up only what depends on it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct ProviderConfig {
+    file: PathBuf,
+    name: String,
+}
+
+impl ProviderConfig {
+    /// The table of the provider `name` in `file`.
+    pub fn new(file: impl Into<PathBuf>, name: impl Into<String>) -> Self {
+        Self { file: file.into(), name: name.into() }
+    }
+
+    /// The table as it is now; empty if there is none, or no file.
+    pub fn read(&self) -> Result<serde_json::Map<String, serde_json::Value>, ProviderError> {
+        let config = Config::load(&self.file);
+        let mut config = config.map_err(|error| ProviderError::Refused(error.to_string()))?;
+        Ok(config.providers.remove(&self.name).unwrap_or_default())
+    }
 }
 
 /// What the user states about one size. Where the provider sells it with various numbers of GPUs,
@@ -106,9 +131,10 @@ impl FromStr for Config {
 fn parse(text: &str, name: &str) -> Result<Config, SpecError> {
     let mut config = Config::default();
     let document = Value::Table(file::document(text, name)?);
-    each_field(&document, &["usable_memory", "sizes"], |key, value| {
+    each_field(&document, &["usable_memory", "sizes", "providers"], |key, value| {
         match key {
             "usable_memory" => config.usable_memory = values::parsed(value)?,
+            "providers" => config.providers = values::provider_settings(value)?,
             _ => config.sizes = sizes(value)?,
         }
         Ok(())

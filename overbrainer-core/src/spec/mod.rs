@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-pub use config::{Config, Override, Share};
+pub use config::{Config, Override, ProviderConfig, Share};
 pub use gpu::GpuSpec;
 pub(crate) use gpu::Label;
 pub use keys::{Key, KeyKind};
@@ -83,6 +83,14 @@ pub struct JobSpec {
     pub unattended: Unattended,
     /// Accept paid pods that cannot end themselves, and so bill on if the client dies.
     pub allow_unguarded: bool,
+    /// How many pods work on the job together.
+    pub nodes: u32,
+    /// Run `run` on one node only, which reaches the others as `mpirun` does.
+    pub launcher: bool,
+    /// Give the launcher a pod of its own, with these GPUs. It implies `launcher`.
+    pub launcher_gpu: Option<GpuSpec>,
+    /// How often the job is started again after a pod is evicted or lost.
+    pub restarts: u32,
     /// Variables with several values each. A sweep runs the job once for each combination.
     pub matrix: BTreeMap<String, Vec<String>>,
     /// Each provider's own settings, by provider name.
@@ -169,6 +177,10 @@ impl Default for JobSpec {
             retrieve_grace: Duration::from_secs(5 * 60),
             unattended: Unattended::Park,
             allow_unguarded: false,
+            nodes: 1,
+            launcher: false,
+            launcher_gpu: None,
+            restarts: 0,
             matrix: BTreeMap::new(),
             providers: BTreeMap::new(),
         }
@@ -183,6 +195,11 @@ impl JobSpec {
 
     pub(crate) fn limits(&self) -> Limits {
         Limits { time: self.max_hours, cost: self.max_cost_usd }
+    }
+
+    /// How many pods it takes at one time: its nodes, and a launcher's own.
+    pub fn pods(&self) -> u32 {
+        self.nodes.saturating_add(self.launcher_gpu.is_some().into())
     }
 
     /// How many jobs its matrix stands for.

@@ -64,8 +64,10 @@ impl Effects {
             match self.look(pod).await {
                 News::Seen(info) => {
                     match &info.state {
-                        PodState::Stopped | PodState::Failed(_) => return News::Seen(info),
-                        PodState::Active => {}
+                        PodState::Stopped | PodState::Failed(_) | PodState::Dead(_) => {
+                            return News::Seen(info);
+                        }
+                        PodState::Unplaced | PodState::Active => {}
                         PodState::Starting => pause = pause.min(SECOND),
                         PodState::Reachable(endpoint) => {
                             found.send_if_modified(|known| {

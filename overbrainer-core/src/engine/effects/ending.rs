@@ -146,11 +146,7 @@ impl Effects {
         loop {
             return match (self.look(&pod.id).await, &refusal) {
                 (news @ (News::Gone | News::Blocked(_)), _) => news,
-                (News::Seen(info), _)
-                    if !matches!(info.state, PodState::Stopped | PodState::Failed(_)) =>
-                {
-                    News::Resumed
-                }
+                (News::Seen(info), _) if !info.state.is_down() => News::Resumed,
                 (_, Some(refusal)) => News::ResumeRefused(refusal.clone()),
                 // A provider may show the old state for a moment.
                 (News::Seen(_), None) if patience.pause().await => continue,

@@ -162,7 +162,7 @@ impl Effects {
             .session
             .take_if(|session| failed.is_some_and(|failed| Arc::ptr_eq(session, &failed)));
         match self.look(id).await {
-            News::Seen(info) if matches!(info.state, PodState::Stopped | PodState::Failed(_)) => {
+            News::Seen(info) if info.state.is_down() => {
                 *contact = Contact::default();
                 return Some(News::Seen(info));
             }

@@ -1,0 +1,41 @@
+# shellcheck shell=sh disable=SC2154
+# How the pods of one run reach each other: a second sshd on each, which needs no root and knows
+# only the run's keys. `mesh_keys`, defined above, writes those to the current folder.
+
+mesh_program() {
+  PATH=/usr/sbin:/usr/local/sbin:/sbin:$PATH command -v "$1"
+}
+
+mesh_prepare() (
+  mesh_program sshd >/dev/null || ob_install openssh-server || exit 1
+  # Red Hat's package has another name.
+  mesh_program ssh >/dev/null || ob_install openssh-client >/dev/null || ob_install openssh-clients || exit 1
+  cd "$OB_MESH" && umask 077 && mesh_keys || exit 1
+  mesh_program ssh >program
+  mkdir -p /run/sshd 2>/dev/null
+  cat >config <<END
+HostKey "$OB_MESH/host"
+AuthorizedKeysFile "$OB_MESH/client.pub"
+PidFile none
+AuthenticationMethods publickey
+PermitRootLogin prohibit-password
+PermitUserRC no
+StrictModes no
+MaxStartups 256
+UseDNS no
+LogLevel ERROR
+END
+  if grep -q persourcepenalties "$(mesh_program sshd)"; then echo "PerSourcePenalties no" >>config; fi
+)
+
+mesh_listen() {
+  exec env -i "$(mesh_program sshd)" -D -e -p "$1" -f "$OB_MESH/config"
+}
+
+mesh_run() {
+  read -r ssh <"$OB_MESH/program"
+  "$ssh" -F /dev/null -T -p "$2" -i "$OB_MESH/client" -o IdentitiesOnly=yes -o IdentityAgent=none \
+    -o BatchMode=yes -o HostKeyAlias=overbrainer -o UserKnownHostsFile="\"$OB_MESH/known\"" \
+    -o StrictHostKeyChecking=yes -o KexAlgorithms=curve25519-sha256 -o ConnectTimeout=10 \
+    -o ServerAliveInterval=10 -o ServerAliveCountMax=6 -o LogLevel=ERROR -- "$1" "$3"
+}
