@@ -75,13 +75,19 @@ pub(super) const CPUS: &[Cpu] = &[
     Cpu { id: "cpu5m", name: "Memory-Optimized", ram_per_vcpu: 8, micros_per_vcpu: 65_000 },
 ];
 
-/// Ids and regions. Every data center has every type.
-pub(super) const DATA_CENTERS: &[(&str, &str)] = &[
-    ("EU-RO-1", "EUROPE"),
-    ("EU-SE-1", "EUROPE"),
-    ("US-KS-2", "NORTH_AMERICA"),
-    ("CA-MTL-1", "NORTH_AMERICA"),
-    ("AP-JP-1", "ASIA"),
+pub(super) struct DataCenter {
+    pub id: &'static str,
+    pub region: &'static str,
+    pub global_network: bool,
+}
+
+/// Every data center has every type.
+pub(super) const DATA_CENTERS: &[DataCenter] = &[
+    DataCenter { id: "EU-RO-1", region: "EUROPE", global_network: true },
+    DataCenter { id: "EU-SE-1", region: "EUROPE", global_network: true },
+    DataCenter { id: "US-KS-2", region: "NORTH_AMERICA", global_network: true },
+    DataCenter { id: "CA-MTL-1", region: "NORTH_AMERICA", global_network: false },
+    DataCenter { id: "AP-JP-1", region: "ASIA", global_network: false },
 ];
 
 /// Every NVIDIA type has hosts with each of these.

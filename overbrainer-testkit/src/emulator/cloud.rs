@@ -10,8 +10,9 @@ use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 
 use super::api::Usage;
+use super::mesh::Seat;
 use super::pod::{LogLine, Order, Pod, Source, Volume};
-use super::sandbox::{Disk, Host};
+use super::sandbox::{Disk, Host, Switch};
 use super::ssh_link::SshLink;
 use super::supervisor::{self, Setup};
 use super::{Actor, Config, Faults, PodStatus, Request};
@@ -26,6 +27,8 @@ pub(super) struct Cloud {
     pub wire: Arc<Wire>,
     pub ssh: SshLink,
     pub runtime: Handle,
+    /// By [`Seat::network`].
+    pub switches: Mutex<HashMap<String, Arc<Switch>>>,
     pub state: Mutex<State>,
 }
 
@@ -43,6 +46,25 @@ impl State {
     /// The index of a pod that has not been terminated.
     pub fn find(&self, id: &str) -> Option<usize> {
         self.pods.iter().position(|pod| pod.id == id && pod.status() != PodStatus::Terminated)
+    }
+
+    /// Whether `count` more pods of a GPU or CPU type can run in a data center.
+    pub fn has_room(&self, kind: &str, place: &str, count: usize) -> bool {
+        let Faults { sold_out, stock, .. } = &self.faults;
+        let mut limits = stock.iter().filter(|stock| stock.kind == kind).peekable();
+        let running = self.pods.iter().filter(|pod| {
+            (pod.order.machine.id(), pod.data_center, pod.status())
+                == (kind, place, PodStatus::Running)
+        });
+        let wanted = running.count() + count;
+        sold_out.iter().all(|id| id != kind)
+            && (limits.peek().is_none()
+                || limits.any(|stock| stock.data_center == place && stock.pods >= wanted))
+    }
+
+    /// The first of an order's data centers that has room for `count` such pods.
+    pub fn place(&self, order: &Order, count: usize) -> Option<&'static str> {
+        order.places.iter().copied().find(|place| self.has_room(order.machine.id(), place, count))
     }
 }
 
@@ -70,6 +92,9 @@ impl Cloud {
             key: format!("rpa_pod_{}", random_id(32)),
             owner: owner.to_owned(),
             rate: (quote as f64 * state.faults.rate_factor.unwrap_or(1.0)).round() as u64,
+            data_center: state.place(&order, 1).unwrap_or(order.places[0]),
+            seat: Seat::new(&order, owner, state.pods.len()),
+            link: None,
             order,
             created: Instant::now(),
             created_at,
@@ -105,7 +130,10 @@ impl Cloud {
             .as_ref()
             .map(|_| Disk::new(&self.host, state.faults.disk_limit))
             .transpose()?;
-        let boot = take_next(&mut state.faults.boots).or_else(|| state.faults.every_boot.clone());
+        let Faults { boots_by_name, boots, every_boot, .. } = &mut state.faults;
+        let named = boots_by_name.iter().find(|(end, _)| order.name.ends_with(end));
+        let boot = named.map(|(_, fault)| fault.clone());
+        let boot = boot.or_else(|| take_next(boots)).or_else(|| every_boot.clone());
         let index = self.record(state, owner, order);
         let pod = &mut state.pods[index];
         pod.disk = disk.map(Arc::new);
@@ -156,6 +184,9 @@ impl Cloud {
 
     fn halt(&self, pod: &mut Pod, status: PodStatus) {
         pod.history.push((Timestamp::now(), status));
+        if let Some(link) = pod.link.take() {
+            link.unplug();
+        }
         if let Some(container) = pod.container.take() {
             container.kill();
         }

@@ -11,6 +11,8 @@ use crate::proxy::Direction;
 pub struct Faults {
     /// GPU and CPU ids that have no capacity.
     pub sold_out: Vec<String>,
+    /// Limits on single types. A type that is named here has no capacity in any other place.
+    pub stock: Vec<Stock>,
     /// The catalog shows sold-out types as available.
     pub stale_catalog: bool,
     /// GPU and CPU ids that the account may not rent (403).
@@ -27,6 +29,9 @@ pub struct Faults {
     pub creates: Vec<CreateFault>,
     /// Taken from the front, one by each new pod.
     pub boots: Vec<BootFault>,
+    /// For each new pod whose name ends in the text, ahead of `boots`. It singles out one of several
+    /// pods that are asked for side by side.
+    pub boots_by_name: Vec<(String, BootFault)>,
     /// Applies to each new pod while `boots` is empty.
     pub every_boot: Option<BootFault>,
     /// How long after its creation a pod is missing from lists.
@@ -57,6 +62,24 @@ pub struct Faults {
     pub refuse_chown: bool,
     /// A pod's memory limit in bytes.
     pub memory_limit: Option<u64>,
+}
+
+/// How many pods of one type can run at once in one data center.
+#[derive(Clone, Debug)]
+pub struct Stock {
+    /// The GPU or CPU id.
+    pub kind: String,
+    /// The data center's id.
+    pub data_center: String,
+    /// The most pods, of any size. One that is stopped or terminated makes room.
+    pub pods: usize,
+}
+
+impl Stock {
+    /// Room for `pods` pods of `kind` in `data_center`.
+    pub fn new(kind: &str, data_center: &str, pods: usize) -> Self {
+        Self { kind: kind.to_owned(), data_center: data_center.to_owned(), pods }
+    }
 }
 
 /// A mishap for the next `times` requests to a route.

@@ -17,6 +17,7 @@ mod catalog;
 mod cloud;
 mod config;
 mod faults;
+mod mesh;
 mod pod;
 mod sandbox;
 mod ssh_link;
@@ -32,7 +33,7 @@ use anyhow::{Context, Result, ensure};
 
 pub use self::config::{Config, Quota};
 pub use self::faults::{
-    BootFault, CreateAnswer, CreateFault, Faults, Mishap, RequestFault, Route, SshFault,
+    BootFault, CreateAnswer, CreateFault, Faults, Mishap, RequestFault, Route, SshFault, Stock,
 };
 pub use self::view::{Actor, Bill, KeyKind, PodStatus, PodView, Request};
 pub use crate::proxy::{Direction, Link};
@@ -74,6 +75,7 @@ impl Emulator {
             wire,
             ssh: Default::default(),
             runtime: runtime.handle.clone(),
+            switches: Default::default(),
             state: Default::default(),
         });
         tokio::spawn(api::serve(cloud.clone(), listener));
@@ -219,7 +221,7 @@ impl Emulator {
 
     /// Adds a network volume, and gives its folder on the host.
     pub fn add_volume(&self, id: &str, size_gb: u32, data_center: &str) -> Result<PathBuf> {
-        let known: Vec<_> = catalog::DATA_CENTERS.iter().map(|(id, _)| *id).collect();
+        let known: Vec<_> = catalog::DATA_CENTERS.iter().map(|place| place.id).collect();
         ensure!(
             known.contains(&data_center),
             "no data center is called {data_center}; there are {}",

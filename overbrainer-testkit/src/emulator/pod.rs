@@ -10,7 +10,8 @@ use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 
 use super::catalog::{Cpu, Gpu};
-use super::sandbox::{Container, Disk};
+use super::mesh::Seat;
+use super::sandbox::{Container, Disk, Network};
 use super::{Actor, Bill, PodStatus, PodView};
 
 const HOURS_PER_MONTH: u64 = 730;
@@ -25,7 +26,9 @@ pub(super) struct Order {
     pub image: String,
     pub machine: Machine,
     pub community: bool,
-    pub data_center: String,
+    /// The data centers that would do; never empty.
+    pub places: Vec<&'static str>,
+    pub global_networking: bool,
     pub command: Vec<String>,
     pub env: BTreeMap<String, String>,
     pub ports: Vec<String>,
@@ -81,6 +84,10 @@ pub(super) struct Pod {
     /// The account key that made it.
     pub owner: String,
     pub order: Order,
+    pub data_center: &'static str,
+    pub seat: Option<Seat>,
+    /// Its namespace, while that is linked to other pods.
+    pub link: Option<Arc<Network>>,
     pub rate: u64,
     pub created: Instant,
     pub created_at: Timestamp,
@@ -145,6 +152,8 @@ impl Pod {
             name: self.order.name.clone(),
             gpu_id: matches!(self.order.machine, Machine::Gpu { .. })
                 .then(|| self.order.machine.id().to_owned()),
+            data_center: self.data_center.to_owned(),
+            address: self.seat.as_ref().map(|seat| seat.interfaces.address),
             status: self.status(),
             ended_by: self.ended_by,
             stopped_by: self.stopped_by,

@@ -56,7 +56,8 @@ impl Setup {
             _ => order.command.clone(),
         };
         let blueprint = Blueprint {
-            hostname: pod.id.clone(),
+            hostname: hostname(pod).to_owned(),
+            eth0: pod.seat.as_ref().map(|seat| seat.interfaces.eth0),
             image: Image {
                 name: order.image.clone(),
                 gpus,
@@ -73,6 +74,10 @@ impl Setup {
     }
 }
 
+fn hostname(pod: &Pod) -> &str {
+    pod.seat.as_ref().map_or(&pod.id, |seat| &seat.hostname)
+}
+
 fn environment(pod: &Pod) -> BTreeMap<String, String> {
     let order = &pod.order;
     let (gpus, vcpus) = match order.machine {
@@ -82,7 +87,7 @@ fn environment(pod: &Pod) -> BTreeMap<String, String> {
     let image = [
         ("PATH", sandbox::PATH),
         ("HOME", "/root"),
-        ("HOSTNAME", &pod.id),
+        ("HOSTNAME", hostname(pod)),
         ("IMAGE_NAME", &order.image),
     ];
     let mut env: BTreeMap<_, _> =
@@ -91,7 +96,7 @@ fn environment(pod: &Pod) -> BTreeMap<String, String> {
     let injected = [
         ("POD_ID", pod.id.clone()),
         ("API_KEY", pod.key.clone()),
-        ("DC_ID", order.data_center.clone()),
+        ("DC_ID", pod.data_center.to_owned()),
         ("GPU_COUNT", gpus.to_string()),
         ("CPU_COUNT", vcpus.to_string()),
         ("PUBLIC_IP", "127.0.0.1".to_owned()),
@@ -169,8 +174,13 @@ impl Supervisor {
         let (network, api_listener) =
             Network::new(self.cloud.config.port).await.context("making the pod's network")?;
         let network = Arc::new(network);
-        let mut api = JoinSet::new();
-        api.spawn(api::serve(self.cloud.clone(), api_listener));
+        let mut services = JoinSet::new();
+        services.spawn(api::serve(self.cloud.clone(), api_listener));
+        let seat = self.cloud.state().pods[self.index].seat.clone();
+        if let Some(seat) = seat {
+            services.spawn(seat.take(self.cloud.clone(), network.clone()).await?);
+            self.update(|pod| pod.link = Some(network.clone()));
+        }
         while !self.restarts.is_closed() {
             self.run_container(folder, &network).await?;
         }

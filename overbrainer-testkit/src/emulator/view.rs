@@ -1,5 +1,6 @@
 //! What a test can see from the provider's side.
 
+use std::net::Ipv4Addr;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -14,6 +15,10 @@ pub struct PodView {
     pub name: String,
     /// The GPU type; `None` for a CPU pod.
     pub gpu_id: Option<String>,
+    /// Where it is.
+    pub data_center: String,
+    /// Its address on the network that it shares with other pods, if any.
+    pub address: Option<Ipv4Addr>,
     /// Whether it bills for compute, for storage only, or not at all.
     pub status: PodStatus,
     /// Who terminated it.

@@ -5,6 +5,7 @@
 mod api;
 mod binary;
 mod faults;
+mod networks;
 mod pods;
 mod ssh;
 mod support;

@@ -26,6 +26,7 @@ struct Body {
     cpu: Option<CpuChoice>,
     cloud: String,
     data_center_ids: Vec<String>,
+    global_networking: bool,
     disk: Option<u64>,
     ports: Vec<String>,
     env: BTreeMap<String, String>,
@@ -98,13 +99,14 @@ fn accept(call: &Call) -> Result<(Order, CreateFault), Problem> {
         call.volumes(&state.volumes),
         state.faults.stop_at_rejected,
     )?;
+    let has_room = state.place(&order, 1).is_some();
     let faults = &mut state.faults;
     let listed = |ids: &[String]| ids.iter().any(|id| id == order.machine.id());
     if faults.no_credit {
         Err(Problem::usual(402))
     } else if listed(&faults.barred) {
         Err(Problem::new(403, "access denied to the requested GPU pool"))
-    } else if listed(&faults.sold_out) {
+    } else if !has_room {
         Err(Problem::no_capacity())
     } else {
         Ok((order, take_next(&mut faults.creates).unwrap_or_default()))
@@ -115,6 +117,10 @@ fn make_pods(call: &Call, order: &Order, count: u8) -> Reply {
     let state = &mut *call.cloud.state();
     let mut first = None;
     for _ in 0..count {
+        // Another create may have taken the room since this one was accepted.
+        if state.place(order, 1).is_none() {
+            break;
+        }
         let index = call
             .cloud
             .create(state, &call.key, order.clone())
@@ -159,10 +165,15 @@ pub(in crate::emulator) fn parse_order(
         (None, Some(cpu)) => pick_cpu(cpu, community)?,
         _ => return Err(Problem::new(400, "exactly one of gpu and cpu is required")),
     };
+    rule(
+        !body.global_networking || matches!(machine, Machine::Gpu { gpu, .. } if gpu.is_nvidia()),
+        "global networking requires an NVIDIA GPU",
+    )?;
     Ok(Order {
         machine,
         community,
-        data_center: pick_data_center(&body, volumes)?,
+        places: places(&body, volumes)?,
+        global_networking: body.global_networking,
         command: command(&body)?,
         persistent: persistent.as_ref().map(|mount| (mount.size, mount.path.clone())),
         volumes: network
@@ -216,19 +227,24 @@ fn pick_cpu(choice: &CpuChoice, community: bool) -> Result<Machine, Problem> {
         .ok_or_else(Problem::no_capacity)
 }
 
-fn pick_data_center(body: &Body, volumes: &[Volume]) -> Result<String, Problem> {
+fn places(body: &Body, volumes: &[Volume]) -> Result<Vec<&'static str>, Problem> {
     let wanted = &body.data_center_ids;
-    let mut places: Vec<_> = DATA_CENTERS.iter().map(|(id, _)| id.to_string()).collect();
-    places.retain(|id| wanted.is_empty() || wanted.contains(id));
+    let mut places: Vec<_> = DATA_CENTERS.iter().collect();
+    places.retain(|place| wanted.is_empty() || wanted.iter().any(|id| id == place.id));
     for mount in &body.mounts.network {
         let volume = volumes.iter().find(|volume| volume.id == mount.volume_id);
         let volume = volume.ok_or_else(|| {
             Problem::new(400, format!("network volume '{}' not found", mount.volume_id))
         })?;
-        places.retain(|id| *id == volume.data_center);
+        places.retain(|place| place.id == volume.data_center);
         rule(!places.is_empty(), "a network volume must be in the pod's data center")?;
     }
-    places.into_iter().next().ok_or_else(Problem::no_capacity)
+    if places.is_empty() {
+        return Err(Problem::no_capacity());
+    }
+    places.retain(|place| place.global_network || !body.global_networking);
+    rule(!places.is_empty(), "global networking is not available in the requested data centers")?;
+    Ok(places.iter().map(|place| place.id).collect())
 }
 
 /// The images have no ENTRYPOINT, and `/start.sh` as their CMD.

@@ -4,10 +4,10 @@ use serde_json::{Value, json};
 
 use super::Call;
 use super::reply::{Problem, Reply, dollars, ok};
-use crate::emulator::Faults;
 use crate::emulator::catalog::{
     CPUS, CUDA_VERSIONS, DATA_CENTERS, GPUS, Gpu, MAX_GPUS, MAX_VCPUS, pick_cuda,
 };
+use crate::emulator::cloud::State;
 use crate::emulator::pod::Volume;
 
 const AVAILABILITY_FILTERS: &[&str] =
@@ -28,7 +28,7 @@ pub(super) fn gpus(call: &Call) -> Reply {
     let number = |name| Ok(call.number(name, 1..=1_000_000)?.unwrap_or(1) as u32);
     let (count, min_vcpus, min_ram) =
         (number("count")?, number("minVcpuCount")?, number("minRam")?);
-    let faults = &call.cloud.state().faults;
+    let state = &*call.cloud.state();
 
     let describe = |gpu: &Gpu| {
         let price = |cents: Option<u64>| dollars(cents.unwrap_or(0) * 10_000);
@@ -45,13 +45,12 @@ pub(super) fn gpus(call: &Call) -> Reply {
             "maxCount": {"secure": max_count(gpu.secure), "community": max_count(gpu.community)},
         });
         if with_availability {
-            let available = in_stock(faults, gpu.id)
-                && gpu.cents(community).is_some()
+            let exists = gpu.cents(community).is_some()
                 && count <= MAX_GPUS
                 && gpu.vcpus * count >= min_vcpus
                 && gpu.ram * count >= min_ram
                 && (any_cuda || gpu.is_nvidia() && pick_cuda(min_cuda, &allowed_cuda).is_some());
-            add_availability(&mut json, available);
+            let available = add_availability(&mut json, state, gpu.id, exists);
             if gpu.is_nvidia() {
                 json["cudaVersions"] = CUDA_VERSIONS
                     .iter()
@@ -66,7 +65,7 @@ pub(super) fn gpus(call: &Call) -> Reply {
 
 pub(super) fn cpus(call: &Call) -> Reply {
     let with_availability = wants_availability(call)?;
-    let faults = &call.cloud.state().faults;
+    let state = &*call.cloud.state();
     let cpus = CPUS.iter().map(|cpu| {
         let price = dollars(cpu.micros_per_vcpu);
         let mut json = json!({
@@ -78,7 +77,7 @@ pub(super) fn cpus(call: &Call) -> Reply {
             "price": {"securePerVcpu": price, "serverlessPerVcpu": price},
         });
         if with_availability {
-            add_availability(&mut json, in_stock(faults, cpu.id));
+            add_availability(&mut json, state, cpu.id, true);
         }
         json
     });
@@ -87,17 +86,19 @@ pub(super) fn cpus(call: &Call) -> Reply {
 
 pub(super) fn data_centers(call: &Call) -> Reply {
     let (regions, include) = (call.list("regions"), call.list("include"));
-    let faults = &call.cloud.state().faults;
-    let stock = |id: &str, name: &str| json!({"id": id, "name": name, "availability": level(in_stock(faults, id))});
+    let state = &*call.cloud.state();
     let wanted = DATA_CENTERS
         .iter()
-        .filter(|(_, region)| regions.is_empty() || regions.iter().any(|wanted| wanted == region));
-    let described = wanted.map(|(id, region)| {
+        .filter(|place| regions.is_empty() || regions.iter().any(|wanted| wanted == place.region));
+    let described = wanted.map(|place| {
+        let stock = |id: &str, name: &str| {
+            json!({"id": id, "name": name, "availability": level(in_stock(state, id, place.id))})
+        };
         let mut json = json!({
-            "id": id,
-            "name": id,
-            "region": region,
-            "globalNetwork": false,
+            "id": place.id,
+            "name": place.id,
+            "region": place.region,
+            "globalNetwork": place.global_network,
             "networkVolumeTypes": ["STANDARD"],
             "compliance": [],
         });
@@ -137,20 +138,25 @@ fn wants_availability(call: &Call) -> Result<bool, Problem> {
     Ok(include.is_some())
 }
 
-fn in_stock(faults: &Faults, id: &str) -> bool {
-    faults.stale_catalog || !faults.sold_out.iter().any(|sold_out| sold_out == id)
+fn in_stock(state: &State, id: &str, place: &str) -> bool {
+    state.faults.stale_catalog || state.has_room(id, place, 1)
 }
 
 fn level(available: bool) -> &'static str {
     if available { "HIGH" } else { "NONE" }
 }
 
-fn add_availability(json: &mut Value, available: bool) {
+/// Says whether the type `id` is in stock anywhere, given whether such a machine `exists` at all.
+fn add_availability(json: &mut Value, state: &State, id: &str, exists: bool) -> bool {
+    let places: Vec<_> = DATA_CENTERS
+        .iter()
+        .filter(|place| exists && in_stock(state, id, place.id))
+        .map(|place| json!({"id": place.id, "name": place.id, "availability": "HIGH"}))
+        .collect();
+    let available = !places.is_empty();
     json["availability"] = json!(level(available));
     if available {
-        json["dataCenters"] = DATA_CENTERS
-            .iter()
-            .map(|(id, _)| json!({"id": id, "name": id, "availability": "HIGH"}))
-            .collect();
+        json["dataCenters"] = places.into();
     }
+    available
 }

@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::reply::{Problem, Reply, dollars, no_content, ok, time};
 use super::{Call, create, schema};
+use crate::emulator::mesh::DOMAIN;
 use crate::emulator::pod::{Machine, Pod};
 use crate::emulator::{Actor, KeyKind, PodStatus};
 
@@ -141,7 +142,7 @@ pub(super) fn summary(pod: &Pod, hide_cost: bool) -> Value {
         "registry": order.body["registry"],
         "mounts": order.body.get("mounts").unwrap_or(&json!({})),
         "cloud": if order.community { "COMMUNITY" } else { "SECURE" },
-        "dataCenterId": order.data_center,
+        "dataCenterId": pod.data_center,
         "cudaVersion": null,
         "template": null,
         "locked": false,
@@ -163,6 +164,10 @@ pub(super) fn summary(pod: &Pod, hide_cost: bool) -> Value {
             json["cpu"] =
                 json!({"id": cpu.id, "vcpuCount": vcpus, "memory": vcpus * cpu.ram_per_vcpu});
         }
+    }
+    if let Some(seat) = pod.seat.as_ref().filter(|_| order.global_networking) {
+        let (ip, name) = (seat.interfaces.address, format!("{}{DOMAIN}", pod.id));
+        json["globalNetworking"] = json!({"enabled": true, "ip": ip, "internalDns": name});
     }
     if !hide_cost {
         json["cost"] =

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, PipeWriter};
+use std::net::Ipv4Addr;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
@@ -38,6 +39,8 @@ const CAPABILITIES: CapabilitySet = CapabilitySet::CHOWN
 #[derive(Clone)]
 pub(in crate::emulator) struct Blueprint {
     pub hostname: String,
+    /// What the host name resolves to, if the pod is linked to others.
+    pub eth0: Option<Ipv4Addr>,
     pub image: Image,
     pub command: Vec<String>,
     pub env: BTreeMap<String, String>,
@@ -113,7 +116,10 @@ fn spawn_init(
     unshare(UnshareFlags::NEWUTS | UnshareFlags::NEWIPC)?;
     rustix::system::sethostname(blueprint.hostname.as_bytes())?;
     if root::enter(folder, &blueprint.mounts, cgroup)? {
-        blueprint.image.install(&blueprint.hostname).context("preparing the image")?;
+        blueprint
+            .image
+            .install(&blueprint.hostname, blueprint.eth0)
+            .context("preparing the image")?;
     }
     // Last, because a thread can start no more threads after this.
     unshare(UnshareFlags::NEWPID)?;

@@ -4,6 +4,7 @@
 
 use std::fs;
 use std::io::{self, ErrorKind};
+use std::net::Ipv4Addr;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -11,6 +12,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use rustix::thread::UnshareFlags;
 
+use super::network::RESOLVER;
 use super::on_own_thread;
 
 pub(in crate::emulator) const PATH: &str =
@@ -45,13 +47,14 @@ pub(in crate::emulator) struct Gpus {
 
 impl Image {
     #[allow(unsafe_code, reason = "there is no safe wrapper for unshare")]
-    pub(super) fn install(&self, hostname: &str) -> Result<()> {
+    pub(super) fn install(&self, hostname: &str, eth0: Option<Ipv4Addr>) -> Result<()> {
         on_own_thread(|| {
             // A fork on any other thread would inherit the descriptor of a script being
             // written, and running that script would then fail with "text file busy".
             // SAFETY: this thread uses only descriptors that it opens, and hands none out.
             unsafe { rustix::thread::unshare_unsafe(UnshareFlags::FILES) }?;
-            self.install_common(hostname)?;
+            self.install_common()?;
+            install_names(hostname, eth0)?;
             match self.name.split(':').next().unwrap_or_default() {
                 "emulator/bare" => strip_packages()?,
                 "emulator/bare-offline" => {
@@ -69,7 +72,7 @@ impl Image {
         })
     }
 
-    fn install_common(&self, hostname: &str) -> Result<()> {
+    fn install_common(&self) -> Result<()> {
         for folder in ["/opt/image/bin", "/workspace", "/etc/ssh", STASH] {
             fs::create_dir_all(folder)?;
         }
@@ -79,8 +82,6 @@ impl Image {
                 fs::remove_file(entry.path())?;
             }
         }
-        replace("/etc/hostname", &format!("{hostname}\n"), 0o644)?;
-        replace("/etc/hosts", &format!("127.0.0.1 localhost {hostname}\n"), 0o644)?;
         replace("/start.sh", include_str!("scripts/start.sh"), 0o755)?;
         replace("/opt/image/bin/image-tool", include_str!("scripts/image-tool.sh"), 0o755)?;
         remove_programs(&["nvidia-smi"])?;
@@ -100,6 +101,15 @@ impl Image {
         remove_programs(&["date"])?;
         replace("/bin/date", include_str!("scripts/date.sh"), 0o755)
     }
+}
+
+fn install_names(hostname: &str, eth0: Option<Ipv4Addr>) -> io::Result<()> {
+    replace("/etc/hostname", &format!("{hostname}\n"), 0o644)?;
+    let Some(eth0) = eth0 else {
+        return replace("/etc/hosts", &format!("127.0.0.1 localhost {hostname}\n"), 0o644);
+    };
+    replace("/etc/hosts", &format!("127.0.0.1 localhost\n{eth0} {hostname}\n"), 0o644)?;
+    replace("/etc/resolv.conf", &format!("nameserver {RESOLVER}\n"), 0o644)
 }
 
 fn strip_packages() -> Result<()> {

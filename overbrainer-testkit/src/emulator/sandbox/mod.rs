@@ -23,7 +23,7 @@ use rustix::thread::UnshareFlags;
 pub(super) use self::container::{Blueprint, Container, launch};
 pub(super) use self::disk::Disk;
 pub(super) use self::image::{Gpus, Image, PATH};
-pub(super) use self::network::Network;
+pub(super) use self::network::{Interfaces, Network, Switch};
 
 const OVERLAYFS_MAGIC: u64 = 0x794c_7630;
 
