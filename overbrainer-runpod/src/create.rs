@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::api::{Api, Call, Lost};
 use crate::budget::Priority;
-use crate::order::Order;
+use crate::order::{Link, Order};
 use crate::pod;
 use crate::reply::{Reply, unreadable};
 use crate::site::{ASKED, MOUNT};
@@ -55,6 +55,10 @@ fn body(api: &Api, request: &PodRequest, order: &Order) -> Value {
         env.insert(ASKED.into(), asked.as_millisecond().to_string());
     }
     let mut body = json!(order.machine);
+    if order.link == Some(Link::Global) {
+        env.insert(pod::LINKED.into(), "1".into());
+        body["globalNetworking"] = true.into();
+    }
     body["name"] = json!(request.name);
     body["image"] = json!(order.image);
     body["cloud"] = json!(order.cloud);

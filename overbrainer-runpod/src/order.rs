@@ -17,6 +17,15 @@ pub(crate) struct Order {
     pub disks: Disks,
     pub volume: Option<String>,
     pub registry: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub link: Option<Link>,
+}
+
+/// What joins a pod to the others of its job.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Link {
+    Global,
 }
 
 /// Serialised as the `gpu` or `cpu` field of a create call.

@@ -1,6 +1,6 @@
 //! Reads Runpod's description of a pod. Only its id is required.
 
-use overbrainer_core::{Endpoint, PodInfo, PodState, Size};
+use overbrainer_core::{Endpoint, PodInfo, PodState, Size, Waiting};
 use serde_json::Value;
 
 use crate::order::Disks;
@@ -8,6 +8,9 @@ use crate::reply::{price, whole};
 
 /// The variable in a pod's environment that holds its marker.
 pub(crate) const MARKER: &str = "OVERBRAINER_MARKER";
+
+/// Set in the environment of a pod that must get an address on a private network.
+pub(crate) const LINKED: &str = "OB_RUNPOD_LINKED";
 
 pub(crate) fn is_terminated(json: &Value) -> bool {
     json["status"] == "TERMINATED"
@@ -20,6 +23,15 @@ pub(crate) fn read(json: &Value) -> Option<PodInfo> {
     let mut pod = PodInfo::new(id.into(), name.into(), marker, state(json));
     pod.gpu_type = text(&json["gpu"]["id"]).or(text(&json["cpu"]["id"])).map(Into::into);
     pod.data_center = text(&json["dataCenterId"]).map(Into::into);
+    pod.address = text(&json["globalNetworking"]["internalDns"]).map(Into::into);
+    let lacks_address = pod.address.is_none() && json["env"][LINKED].is_string();
+    if lacks_address && matches!(pod.state, PodState::Reachable(_)) {
+        pod.state = PodState::Starting;
+        pod.waiting = Some(Waiting {
+            reason: "NoPrivateAddress".into(),
+            message: "Runpod has not put the pod on the job's private network".into(),
+        });
+    }
     pod.price = price(&json["cost"]);
     let is_cpu_pod = json["cpu"].is_object() && !json["gpu"].is_object();
     let machine = &json[if is_cpu_pod { "cpu" } else { "gpu" }];
@@ -76,6 +88,15 @@ mod tests {
     fn a_running_container_without_a_whole_address_is_starting() {
         let json = json!({"runtime": {}, "ssh": {"direct": {"host": "h", "port": null}}});
         assert_eq!(state(&json), PodState::Starting);
+    }
+
+    #[test]
+    fn a_pod_of_a_group_is_not_reachable_before_it_has_its_private_address() {
+        let direct = json!({"host": "h", "port": 22});
+        let mut json = json!({"id": "a", "env": {LINKED: "1"}, "ssh": {"direct": direct}});
+        assert_eq!(read(&json).unwrap().state, PodState::Starting);
+        json["globalNetworking"] = json!({"enabled": true, "internalDns": "a.runpod.internal"});
+        assert!(matches!(read(&json).unwrap().state, PodState::Reachable(_)));
     }
 
     #[test]

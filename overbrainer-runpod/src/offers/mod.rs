@@ -6,14 +6,14 @@ use std::collections::BTreeSet;
 
 use futures_util::future::try_join_all;
 use overbrainer_core::{
-    Accelerators, GpuSpec, Gpus, Needs, Offer, ProviderError, Rate, Retention, Size,
+    Accelerators, GpuSpec, Gpus, Needs, Network, Offer, ProviderError, Rate, Retention, Size,
 };
 use reqwest::Method;
 use serde_json::{Value, json};
 
 use self::place::Place;
 use crate::api::{Api, Call};
-use crate::order::{Cloud, Disks, Machine, Order};
+use crate::order::{Cloud, Disks, Link, Machine, Order};
 use crate::reply::{price, unreadable, whole};
 use crate::settings::Settings;
 
@@ -26,6 +26,9 @@ const GPU_DISK_GB: u64 = 50;
 const CPU_DISK_GB: u64 = 20;
 /// Room to install a second CUDA stack, with pip's cache of it.
 const GPU_CONTAINER_GB: u64 = 40;
+
+const SLOW_LINK: &str = "Runpod's global network joins the pods at only 100 Mbit/s; for fast links, \
+                         rent an Instant Cluster with `cluster = true` in `[providers.runpod]`";
 
 pub(crate) async fn offers(api: &Api, needs: &Needs) -> Result<Vec<Offer>, ProviderError> {
     let settings = Settings::read(&needs.settings)?;
@@ -40,22 +43,35 @@ pub(crate) async fn offers(api: &Api, needs: &Needs) -> Result<Vec<Offer>, Provi
     if counts.is_empty() {
         counts.insert(1);
     }
+    let link = (needs.pods > 1).then_some(Link::Global);
+    if link.is_some() && counts.remove(&0) && counts.is_empty() {
+        return Err(ProviderError::Refused(
+            "Runpod links only pods with NVIDIA GPUs, so each pod of a multi-node job needs one; a \
+             launcher without GPUs can share the first worker's pod"
+                .into(),
+        ));
+    }
     let shelves = try_join_all(counts.iter().map(|count| shelf(api, needs, &settings, *count)));
-    let (place, shelves) = tokio::try_join!(Place::find(api, needs), shelves)?;
+    let (places, shelves) = tokio::try_join!(Place::find(api, needs, link.as_ref()), shelves)?;
 
-    let shop = Shop { needs, settings, place };
     let fewest = counts.iter().copied().find(|count| *count > 0);
     let mut offers = Vec::new();
-    for (&count, entries) in counts.iter().zip(&shelves) {
-        offers.extend(entries.iter().filter_map(|entry| match count {
-            0 => shop.cpu_offer(entry),
-            // A model that never comes in such numbers is shown singly. That fits none of the
-            // choices, but tells the planner that its name is no typo.
-            _ if Some(count) == fewest => {
-                shop.gpu_offer(entry, count).or_else(|| shop.gpu_offer(entry, 1))
-            }
-            _ => shop.gpu_offer(entry, count),
-        }));
+    for place in places {
+        let shop = Shop { needs, settings: &settings, place, link: link.as_ref() };
+        for (&count, entries) in counts.iter().zip(&shelves) {
+            offers.extend(entries.iter().filter_map(|entry| match count {
+                0 => shop.cpu_offer(entry),
+                // A model that never comes in such numbers is shown singly. That fits none of the
+                // choices, but tells the planner that its name is no typo.
+                _ if Some(count) == fewest => {
+                    shop.gpu_offer(entry, count).or_else(|| shop.gpu_offer(entry, 1))
+                }
+                _ => shop.gpu_offer(entry, count),
+            }));
+        }
+    }
+    if link.is_some() {
+        offers.sort_by_key(|offer| !offer.in_stock);
     }
     Ok(offers)
 }
@@ -101,11 +117,12 @@ fn memory_gb(needs: &Needs) -> Option<u64> {
     needs.memory.map(Size::gb).filter(|gb| *gb > 0)
 }
 
-/// All that the offers for one job have in common.
+/// All that the offers for one job in one place have in common.
 struct Shop<'a> {
     needs: &'a Needs,
-    settings: Settings,
+    settings: &'a Settings,
     place: Place,
+    link: Option<&'a Link>,
 }
 
 impl Shop<'_> {
@@ -114,7 +131,9 @@ impl Shop<'_> {
         let each = price(&entry["price"][cloud]).filter(|_| entry[cloud] != false)?;
         let cuda = entry["manufacturer"] == "NVIDIA" || id.starts_with("NVIDIA");
         let most = entry["maxCount"][cloud].as_f64().unwrap_or(f64::MAX);
-        if f64::from(count) > most || !cuda && min_cuda(self.needs).is_some() {
+        if f64::from(count) > most
+            || !cuda && (min_cuda(self.needs).is_some() || self.link.is_some())
+        {
             return None;
         }
         let machine = Machine::Gpu {
@@ -177,6 +196,11 @@ impl Shop<'_> {
         offer.storage_price = disks.running_price();
         offer.in_stock = self.place.has_stock(entry);
         offer.ends_itself = true;
+        offer.network = self.link.map(|_| {
+            let mut network = Network::new(self.place.data_centers.concat());
+            network.caveat = Some(SLOW_LINK.into());
+            network
+        });
         offer.details = json!(Order {
             machine,
             image: self.needs.image.as_deref().unwrap_or(image).into(),
@@ -185,6 +209,7 @@ impl Shop<'_> {
             disks,
             volume: self.place.volume.as_ref().map(|volume| volume.id.clone()),
             registry: self.settings.registry.clone(),
+            link: self.link.cloned(),
         });
         offer
     }

@@ -6,14 +6,17 @@ use reqwest::Method;
 use serde_json::Value;
 
 use crate::api::Api;
+use crate::order::Link;
 use crate::reply::{items, unreadable, whole};
 
+#[derive(Clone)]
 pub(super) struct Place {
     /// In Runpod's spelling. Empty means any.
     pub data_centers: Vec<String>,
     pub volume: Option<Volume>,
 }
 
+#[derive(Clone)]
 pub(super) struct Volume {
     pub id: String,
     pub size: Option<Size>,
@@ -21,11 +24,18 @@ pub(super) struct Volume {
 }
 
 impl Place {
-    pub async fn find(api: &Api, needs: &Needs) -> Result<Self, ProviderError> {
-        let (mut data_centers, volume) = tokio::try_join!(
-            data_centers(api, &needs.data_centers),
+    /// The one place of a single pod. Pods with a `link` get one for each data center that suits it.
+    pub async fn find(
+        api: &Api,
+        needs: &Needs,
+        link: Option<&Link>,
+    ) -> Result<Vec<Self>, ProviderError> {
+        let (known, volume) = tokio::try_join!(
+            data_centers(api, link.is_some() || !needs.data_centers.is_empty()),
             volume(api, needs.volume.as_deref())
         )?;
+        let spelled = needs.data_centers.iter().map(|typed| spell(typed, &ids(&known, |_| true)));
+        let mut data_centers = spelled.collect::<Result<Vec<_>, _>>()?;
         if let Some(Volume { id, data_center, .. }) = &volume {
             if !data_centers.is_empty() && !data_centers.contains(data_center) {
                 return Err(Refused(format!(
@@ -35,7 +45,18 @@ impl Place {
             }
             data_centers = vec![data_center.clone()];
         }
-        Ok(Self { data_centers, volume })
+        if link.is_none() {
+            return Ok(vec![Self { data_centers, volume }]);
+        }
+        let suitable = ids(&known, |entry| entry["globalNetwork"] == true);
+        let allowed =
+            |id: &&&str| data_centers.is_empty() || data_centers.iter().any(|own| own == **id);
+        let alone = |id: &&str| Self { data_centers: vec![id.to_string()], volume: volume.clone() };
+        let places = Vec::from_iter(suitable.iter().filter(allowed).map(alone));
+        if places.is_empty() {
+            return Err(Refused(unlinked(&data_centers, volume.as_ref(), &suitable)));
+        }
+        Ok(places)
     }
 
     /// Whether the catalog shows stock of `entry` here. An unknown level counts as stock.
@@ -48,21 +69,43 @@ impl Place {
     }
 }
 
-async fn data_centers(api: &Api, typed: &[String]) -> Result<Vec<String>, ProviderError> {
-    if typed.is_empty() {
+/// The catalog's data centers, if they are `needed`.
+async fn data_centers(api: &Api, needed: bool) -> Result<Vec<Value>, ProviderError> {
+    if !needed {
         return Ok(Vec::new());
     }
-    let call = api.call(Method::GET, &["catalog", "datacenters"])?;
-    let entries = super::catalog(api, call, "dataCenters").await?;
-    let mut known = Vec::from_iter(entries.iter().filter_map(|entry| entry["id"].as_str()));
-    known.sort_unstable();
-    let spell = |typed: &String| {
-        let id = known.iter().find(|id| id.eq_ignore_ascii_case(typed.trim()));
-        id.map(ToString::to_string).ok_or_else(|| {
-            Refused(format!("Runpod has no data center `{typed}`; it has {}", known.join(", ")))
-        })
+    super::catalog(api, api.call(Method::GET, &["catalog", "datacenters"])?, "dataCenters").await
+}
+
+fn ids(entries: &[Value], wanted: impl Fn(&&Value) -> bool) -> Vec<&str> {
+    let mut ids = Vec::from_iter(entries.iter().filter(wanted).filter_map(|at| at["id"].as_str()));
+    ids.sort_unstable();
+    ids
+}
+
+fn spell(typed: &str, known: &[&str]) -> Result<String, ProviderError> {
+    let id = known.iter().find(|id| id.eq_ignore_ascii_case(typed.trim()));
+    id.map(ToString::to_string).ok_or_else(|| {
+        Refused(format!("Runpod has no data center `{typed}`; it has {}", known.join(", ")))
+    })
+}
+
+/// Why the pods of a job cannot be linked in any of the data centers that it `allows`.
+fn unlinked(allows: &[String], volume: Option<&Volume>, suitable: &[&str]) -> String {
+    if suitable.is_empty() {
+        return "Runpod lists no data center in which the pods of a multi-node job can be linked"
+            .into();
+    }
+    let cause = match volume {
+        Some(volume) => format!("where the volume `{}` is", volume.id),
+        None => "which `data_centers` names".into(),
     };
-    typed.iter().map(spell).collect()
+    format!(
+        "a multi-node job needs Runpod's global networking, and there is none in {}, {cause}; it \
+         is in {}",
+        allows.join(" or "),
+        suitable.join(", ")
+    )
 }
 
 async fn volume(api: &Api, id: Option<&str>) -> Result<Option<Volume>, ProviderError> {

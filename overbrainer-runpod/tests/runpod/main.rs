@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod create;
+mod groups;
 mod offers;
 mod on_pod;
 mod pods;

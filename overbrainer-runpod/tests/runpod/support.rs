@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use overbrainer_core::{JobSpec, Needs, Offer, PodId, PodRequest, Provider};
+use overbrainer_core::{JobSpec, Needs, Offer, PodId, PodRequest, Provider, ProviderError};
 use overbrainer_runpod::Runpod;
 use overbrainer_testkit::emulator::{Config, Emulator, Mishap, RequestFault, Route};
 
@@ -10,6 +10,8 @@ pub const PATIENCE: Duration = Duration::from_secs(60);
 pub struct Bench {
     pub cloud: Emulator,
     pub runpod: Runpod,
+    /// How many pods its jobs take.
+    pub pods: u32,
 }
 
 pub fn needs(job: &str) -> Needs {
@@ -32,11 +34,21 @@ impl Bench {
     pub fn with(config: Config) -> Self {
         let cloud = Emulator::start(config).unwrap();
         let runpod = Runpod::new(&cloud.url(), cloud.api_key().into()).unwrap();
-        Self { cloud, runpod }
+        Self { cloud, runpod, pods: 1 }
+    }
+
+    pub fn for_groups_of(pods: u32) -> Self {
+        Self { pods, ..Self::new() }
+    }
+
+    pub async fn offers(&self, job: &str) -> Result<Vec<Offer>, ProviderError> {
+        let mut needs = needs(job);
+        needs.pods = self.pods;
+        self.runpod.offers(&needs).await
     }
 
     pub async fn offer(&self, job: &str, kind: &str) -> Offer {
-        let offers = self.runpod.offers(&needs(job)).await.unwrap();
+        let offers = self.offers(job).await.unwrap();
         offers.into_iter().find(|offer| offer.gpu_type == kind).unwrap()
     }
 
