@@ -48,6 +48,9 @@ mod transport;
 mod units;
 mod workload;
 
+#[cfg(feature = "conformance")]
+#[doc(hidden)]
+pub use engine::conformance;
 pub use engine::{
     Cleanup, Control, Engine, Error, Events, FoundPod, Inventory, Plan, Removal, Run, Standing,
     Sweep, SweepPlan,

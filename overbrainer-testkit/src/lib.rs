@@ -1,6 +1,11 @@
-//! A Runpod emulator, a delay proxy and a simulated cloud for testing overbrainer.
+//! Conformance suites for providers and transports, a Runpod emulator, a delay proxy and a
+//! simulated cloud.
+//!
+//! The emulator and the simulation are default features, which the suites do not need.
 
-#[cfg(target_os = "linux")]
+pub mod conformance;
+#[cfg(all(feature = "emulator", target_os = "linux"))]
 pub mod emulator;
 pub mod proxy;
+#[cfg(feature = "simulation")]
 pub mod sim;

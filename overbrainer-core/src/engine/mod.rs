@@ -4,6 +4,8 @@ mod access;
 mod attach;
 mod bus;
 mod clock;
+#[cfg(feature = "conformance")]
+pub mod conformance;
 mod driver;
 mod effects;
 mod error;

@@ -1,0 +1,60 @@
+use overbrainer_testkit::conformance::{Contract, Report, Suite, local};
+
+use crate::support::{LOCAL_LACKS, pods_in};
+
+fn unchecked(report: &Report) -> Vec<Contract> {
+    report.unchecked.keys().copied().collect()
+}
+
+#[tokio::test]
+async fn local_keeps_the_contracts() {
+    use Contract::{BrokenLink, Mesh, NameTaken, Network, Resize, Stranger};
+    let folder = tempfile::tempdir().unwrap();
+    let local = local(folder.path());
+    let suite = Suite::new("local", local.clone(), local).skip(LOCAL_LACKS);
+
+    let (provider, transport) = tokio::join!(suite.check_provider(), suite.check_transport());
+    assert_eq!(unchecked(&provider.unwrap()), [NameTaken, Network]);
+    assert_eq!(unchecked(&transport.unwrap()), [Resize, Stranger, Mesh, BrokenLink]);
+    assert_eq!(pods_in(&folder).await, [""; 0]);
+}
+
+#[cfg(target_os = "linux")]
+mod on_the_emulator {
+    use std::sync::Arc;
+
+    use overbrainer_runpod::Runpod;
+    use overbrainer_ssh::Ssh;
+    use overbrainer_testkit::emulator::{Config, Emulator, PodStatus, Quota, SshFault};
+
+    use super::*;
+
+    fn runpod() -> (Arc<Emulator>, Suite) {
+        let quota = Quota { minute: 3000, ..Quota::default() };
+        let cloud = Arc::new(Emulator::start(Config { quota, ..Config::default() }).unwrap());
+        let runpod = Runpod::new(&cloud.url(), cloud.api_key().into()).unwrap();
+        (cloud, Suite::new("runpod", runpod, Ssh))
+    }
+
+    #[tokio::test]
+    async fn runpod_keeps_the_contracts_and_a_strangers_pod_is_left_alone() {
+        let (cloud, suite) = runpod();
+        let theirs = cloud.add_foreign_pod("overbrainer-theirs-1", &[]).unwrap();
+
+        let report = suite.check_provider().await.unwrap();
+        assert!(unchecked(&report).iter().all(|it| *it == Contract::Network), "{report}");
+        let left = Vec::from_iter(cloud.pods().into_iter().map(|pod| (pod.id, pod.status)));
+        assert_eq!(left, [(theirs, PodStatus::Running)]);
+    }
+
+    #[tokio::test]
+    async fn ssh_keeps_the_contracts() {
+        let (cloud, suite) = runpod();
+        let link = cloud.clone();
+        let silence = move || link.ssh_fault(SshFault::Silence { new_connections_work: true });
+
+        let report = suite.cut_link_with(silence).check_transport().await.unwrap();
+        assert_eq!(unchecked(&report), [], "{report}");
+        assert!(cloud.pods().is_empty());
+    }
+}
