@@ -11,7 +11,7 @@ async fn main() -> anyhow::Result<()> {
     use std::time::Duration;
 
     use clap::Parser;
-    use overbrainer_testkit::emulator::{Config, Emulator, Link};
+    use overbrainer_testkit::emulator::{Config, Emulator, Link, Permission};
     use tokio::signal::unix::{SignalKind, signal};
 
     /// Emulate Runpod on this machine, with real containers as pods. Needs root.
@@ -36,6 +36,9 @@ async fn main() -> anyhow::Result<()> {
         /// Add a 100 GB network volume in EU-RO-1; may be repeated
         #[arg(long, value_name = "ID")]
         volume: Vec<String>,
+        /// Save a second API key as a secret of this name, for the watchdog of a cluster
+        #[arg(long, value_name = "NAME")]
+        secret: Option<String>,
     }
 
     let options = Options::parse();
@@ -55,6 +58,9 @@ async fn main() -> anyhow::Result<()> {
     emulator.faults(|faults| faults.sold_out = options.sold_out);
     for id in &options.volume {
         eprintln!("volume {id} is {}", emulator.add_volume(id, 100, "EU-RO-1")?.display());
+    }
+    if let Some(name) = &options.secret {
+        emulator.add_secret(name, &emulator.add_key(Permission::ReadWrite));
     }
     println!("export OVERBRAINER_RUNPOD_URL={}", emulator.url());
     println!("export RUNPOD_API_KEY={}", emulator.api_key());

@@ -50,6 +50,12 @@ pub(super) const GPUS: &[Gpu] = &[
     Gpu { id: "NVIDIA RTX PRO 6000 Blackwell Server Edition", name: "RTX PRO 6000", vram: 96, secure: Some(269), community: Some(169), vcpus: 16, ram: 188 },
 ];
 
+/// Whether clusters are sold with `count` GPUs of the type `id` on each pod.
+pub(super) fn sold_as_cluster(id: &str, count: u64) -> bool {
+    let types = ["NVIDIA A100-SXM4-80GB", "NVIDIA H100 80GB HBM3", "NVIDIA H200", "NVIDIA B200"];
+    types.contains(&id) && count == 8
+}
+
 pub(super) struct Cpu {
     pub id: &'static str,
     pub name: &'static str,

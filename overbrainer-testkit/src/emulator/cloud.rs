@@ -1,6 +1,6 @@
 //! The provider's state, and each change in a pod's life.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
@@ -11,11 +11,11 @@ use tokio::sync::mpsc;
 
 use super::api::Usage;
 use super::mesh::Seat;
-use super::pod::{LogLine, Order, Pod, Source, Volume};
+use super::pod::{Cluster, LogLine, Order, Pod, Source, Volume};
 use super::sandbox::{Disk, Host, Switch};
 use super::ssh_link::SshLink;
 use super::supervisor::{self, Setup};
-use super::{Actor, Config, Faults, PodStatus, Request};
+use super::{Actor, Config, Faults, Permission, PodStatus, Request};
 use crate::proxy::Wire;
 
 pub(super) struct Cloud {
@@ -37,6 +37,10 @@ pub(super) struct State {
     /// Oldest first. None is ever removed, so an index names a pod for good.
     pub pods: Vec<Pod>,
     pub volumes: Vec<Volume>,
+    pub clusters: Vec<Cluster>,
+    /// The account's secrets, by name.
+    pub secrets: BTreeMap<String, String>,
+    pub extra_keys: HashMap<String, Permission>,
     pub faults: Faults,
     pub requests: Vec<Request>,
     pub usage: HashMap<String, Usage>,
@@ -95,6 +99,7 @@ impl Cloud {
             data_center: state.place(&order, 1).unwrap_or(order.places[0]),
             seat: Seat::new(&order, owner, state.pods.len()),
             link: None,
+            rank_lag: state.faults.rank_lag,
             order,
             created: Instant::now(),
             created_at,

@@ -56,3 +56,12 @@ impl Default for Quota {
         Self { minute: 180, hour: 3600, day: 43200 }
     }
 }
+
+/// What a further key of the account may do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Permission {
+    /// Only `GET`.
+    Read,
+    /// All that the account's first key may.
+    ReadWrite,
+}

@@ -36,6 +36,12 @@ pub struct Faults {
     pub every_boot: Option<BootFault>,
     /// How long after its creation a pod is missing from lists.
     pub list_lag: Duration,
+    /// How long a new member of a cluster shows neither its rank nor its address.
+    pub rank_lag: Duration,
+    /// Of a new cluster's members, only rank 0 gets a published port.
+    pub ssh_on_primary_only: bool,
+    /// Listing secrets gets a 403.
+    pub secrets_hidden: bool,
     /// The billed rate is the catalog's price times this.
     pub rate_factor: Option<f64>,
     /// Replies to a pod key have no `cost`.
@@ -96,13 +102,13 @@ pub struct RequestFault {
 /// A kind of request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Route {
-    /// `POST /pods`.
+    /// `POST /pods` and `POST /clusters`.
     Create,
     /// `GET /pods/{id}`.
     Get,
     /// `GET /pods`.
     List,
-    /// `DELETE /pods/{id}`.
+    /// `DELETE /pods/{id}` and `DELETE /clusters/{id}`.
     Delete,
     /// `POST /pods/{id}/action`.
     Action,
@@ -128,7 +134,7 @@ pub enum Mishap {
 pub struct CreateFault {
     /// The wait before any pod is made. It runs on even if the client hangs up.
     pub before: Duration,
-    /// How many pods are made, all with the same name and environment.
+    /// How many pods, or clusters, are made, all with the same name and environment.
     pub pods: u8,
     /// The wait between making them and answering.
     pub delay: Duration,

@@ -25,16 +25,16 @@ pub(super) struct Seat {
 impl Seat {
     /// The seat of the pod with this index, if its order asks for one.
     pub fn new(order: &Order, owner: &str, index: usize) -> Option<Self> {
-        let (network, link) = order.global_networking.then_some((owner, "podnet1"))?;
-        let [.., high, low] = (index + 2).to_be_bytes();
+        let (network, link) = match &order.member {
+            Some(member) => (member.cluster.as_str(), "ens1"),
+            None => order.global_networking.then_some((owner, "podnet1"))?,
+        };
+        let address = address(index);
+        let [.., high, low] = address.octets();
         Some(Self {
             network: network.to_owned(),
             hostname: format!("{:012x}", fastrand::u64(..1 << 48)),
-            interfaces: Interfaces {
-                link,
-                address: Ipv4Addr::new(10, 65, high, low),
-                eth0: Ipv4Addr::new(172, 17, high, low),
-            },
+            interfaces: Interfaces { link, address, eth0: Ipv4Addr::new(172, 17, high, low) },
         })
     }
 
@@ -51,6 +51,12 @@ impl Seat {
         })
         .await?
     }
+}
+
+/// The address of the pod with this index.
+pub(super) fn address(index: usize) -> Ipv4Addr {
+    let [.., high, low] = (index + 2).to_be_bytes();
+    Ipv4Addr::new(10, 65, high, low)
 }
 
 fn switch(cloud: &Cloud, network: &str) -> Result<Arc<Switch>> {

@@ -16,6 +16,7 @@ mod api;
 mod catalog;
 mod cloud;
 mod config;
+mod environment;
 mod faults;
 mod mesh;
 mod pod;
@@ -31,7 +32,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
-pub use self::config::{Config, Quota};
+pub use self::config::{Config, Permission, Quota};
 pub use self::faults::{
     BootFault, CreateAnswer, CreateFault, Faults, Mishap, RequestFault, Route, SshFault, Stock,
 };
@@ -95,6 +96,25 @@ impl Emulator {
     /// A valid key of another account, which sees none of this account's pods and volumes.
     pub fn other_api_key(&self) -> &str {
         &self.cloud.other_key
+    }
+
+    /// Makes a further key of this account. The faults of the account's key spare it.
+    pub fn add_key(&self, permission: Permission) -> String {
+        let key = format!("rpa_{}", random_id(40));
+        self.cloud.state().extra_keys.insert(key.clone(), permission);
+        key
+    }
+
+    /// Saves a secret. A container that starts gets it for `{{ RUNPOD_SECRET_name }}`.
+    pub fn add_secret(&self, name: &str, value: &str) {
+        self.cloud.state().secrets.insert(name.to_owned(), value.to_owned());
+    }
+
+    /// The ids of the clusters that have not been deleted, oldest first.
+    pub fn clusters(&self) -> Vec<String> {
+        let state = self.cloud.state();
+        let present = state.clusters.iter().filter(|cluster| !cluster.deleted);
+        present.map(|cluster| cluster.id.clone()).collect()
     }
 
     /// The pods that are running or stopped, oldest first.
@@ -202,7 +222,7 @@ impl Emulator {
         self.with_pod(pod, |pod| self.cloud.stop(pod, Actor::Console))
     }
 
-    /// Terminates a pod as from the console.
+    /// Terminates a pod as from the console. A member of a cluster goes alone, as if its host had.
     pub fn terminate(&self, pod: &str) -> Result<()> {
         self.with_pod(pod, |pod| self.cloud.terminate(pod, Actor::Console))
     }

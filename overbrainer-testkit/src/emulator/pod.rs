@@ -1,6 +1,8 @@
 //! The provider's record of one pod, and what it costs.
 
 use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -29,6 +31,7 @@ pub(super) struct Order {
     /// The data centers that would do; never empty.
     pub places: Vec<&'static str>,
     pub global_networking: bool,
+    pub member: Option<Member>,
     pub command: Vec<String>,
     pub env: BTreeMap<String, String>,
     pub ports: Vec<String>,
@@ -39,6 +42,24 @@ pub(super) struct Order {
     pub volumes: Vec<(String, String)>,
     pub stop_at: Option<Timestamp>,
     pub body: Value,
+}
+
+/// A pod's place in its cluster.
+#[derive(Clone)]
+pub(super) struct Member {
+    pub cluster: String,
+    pub rank: usize,
+    pub count: usize,
+    /// The address of rank 0.
+    pub primary: Ipv4Addr,
+}
+
+pub(super) struct Cluster {
+    pub id: String,
+    pub name: String,
+    /// The indices of its pods.
+    pub members: Range<usize>,
+    pub deleted: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -88,6 +109,7 @@ pub(super) struct Pod {
     pub seat: Option<Seat>,
     /// Its namespace, while that is linked to other pods.
     pub link: Option<Arc<Network>>,
+    pub rank_lag: Duration,
     pub rate: u64,
     pub created: Instant,
     pub created_at: Timestamp,
@@ -154,6 +176,7 @@ impl Pod {
                 .then(|| self.order.machine.id().to_owned()),
             data_center: self.data_center.to_owned(),
             address: self.seat.as_ref().map(|seat| seat.interfaces.address),
+            rank: self.order.member.as_ref().map(|member| member.rank),
             status: self.status(),
             ended_by: self.ended_by,
             stopped_by: self.stopped_by,

@@ -1,6 +1,5 @@
 //! Keeps one pod's container running, from a create or start until a stop or delete.
 
-use std::collections::BTreeMap;
 use std::io::PipeReader;
 use std::path::Path;
 use std::sync::Arc;
@@ -16,7 +15,7 @@ use tokio::time::Instant;
 use super::cloud::Cloud;
 use super::pod::{LogLine, Machine, Pod, Source, Volume};
 use super::sandbox::{self, Blueprint, Gpus, Image, Network};
-use super::{BootFault, Faults, api, ssh_link};
+use super::{BootFault, Faults, api, environment, ssh_link};
 use crate::proxy::{listen, wait_for};
 
 /// Keeps a container that exits at once from taking a whole core.
@@ -56,7 +55,7 @@ impl Setup {
             _ => order.command.clone(),
         };
         let blueprint = Blueprint {
-            hostname: hostname(pod).to_owned(),
+            hostname: environment::hostname(pod).to_owned(),
             eth0: pod.seat.as_ref().map(|seat| seat.interfaces.eth0),
             image: Image {
                 name: order.image.clone(),
@@ -64,48 +63,17 @@ impl Setup {
                 clock_offset: faults.clock_offset_seconds,
             },
             command,
-            env: environment(pod),
+            env: environment::of(pod),
             mounts: persistent.chain(network).collect(),
             disk: pod.disk.clone(),
             memory_limit: faults.memory_limit,
             refuse_chown: faults.refuse_chown,
         };
-        Self { blueprint, fault, publishes_ssh: order.ports.iter().any(|port| port == "22/tcp") }
+        let is_shut = faults.ssh_on_primary_only
+            && order.member.as_ref().is_some_and(|member| member.rank > 0);
+        let publishes_ssh = !is_shut && order.ports.iter().any(|port| port == "22/tcp");
+        Self { blueprint, fault, publishes_ssh }
     }
-}
-
-fn hostname(pod: &Pod) -> &str {
-    pod.seat.as_ref().map_or(&pod.id, |seat| &seat.hostname)
-}
-
-fn environment(pod: &Pod) -> BTreeMap<String, String> {
-    let order = &pod.order;
-    let (gpus, vcpus) = match order.machine {
-        Machine::Gpu { gpu, count, .. } => (count, count * gpu.vcpus),
-        Machine::Cpu { vcpus, .. } => (0, vcpus),
-    };
-    let image = [
-        ("PATH", sandbox::PATH),
-        ("HOME", "/root"),
-        ("HOSTNAME", hostname(pod)),
-        ("IMAGE_NAME", &order.image),
-    ];
-    let mut env: BTreeMap<_, _> =
-        image.map(|(name, value)| (name.to_owned(), value.to_owned())).into();
-    env.extend(order.env.clone());
-    let injected = [
-        ("POD_ID", pod.id.clone()),
-        ("API_KEY", pod.key.clone()),
-        ("DC_ID", pod.data_center.to_owned()),
-        ("GPU_COUNT", gpus.to_string()),
-        ("CPU_COUNT", vcpus.to_string()),
-        ("PUBLIC_IP", "127.0.0.1".to_owned()),
-    ];
-    let volume = order.volumes.first().map(|(id, _)| ("VOLUME_ID", id.clone()));
-    env.extend(
-        injected.into_iter().chain(volume).map(|(name, value)| (format!("RUNPOD_{name}"), value)),
-    );
-    env
 }
 
 /// Runs until the sender of `restarts` is dropped, then throws the container disk away.
@@ -147,6 +115,13 @@ impl Supervisor {
 
     fn note(&self, text: String) {
         self.update(|pod| self.cloud.note(pod, text));
+    }
+
+    fn reveal_secrets(&self, blueprint: &mut Blueprint) {
+        let state = self.cloud.state();
+        if state.pods[self.index].owner == self.cloud.key {
+            environment::reveal(&mut blueprint.env, &state.secrets);
+        }
     }
 
     /// Waits, and says whether the pod is still wanted.
@@ -196,6 +171,7 @@ impl Supervisor {
             .map(|address| address.port());
         let mut blueprint = self.setup.blueprint.clone();
         blueprint.env.extend(port.map(|port| ("RUNPOD_TCP_PORT_22".to_owned(), port.to_string())));
+        self.reveal_secrets(&mut blueprint);
 
         let (output, log) = std::io::pipe()?;
         tokio::spawn(collect_log(self.cloud.clone(), self.index, output));

@@ -19,6 +19,8 @@ pub struct PodView {
     pub data_center: String,
     /// Its address on the network that it shares with other pods, if any.
     pub address: Option<Ipv4Addr>,
+    /// Its rank, if it is a member of a cluster.
+    pub rank: Option<usize>,
     /// Whether it bills for compute, for storage only, or not at all.
     pub status: PodStatus,
     /// Who terminated it.
@@ -67,6 +69,8 @@ pub enum PodStatus {
 pub enum Actor {
     /// A request with the account's key.
     AccountKey,
+    /// A request with a key from [`Emulator::add_key`](super::Emulator::add_key).
+    ExtraKey,
     /// A request with the key injected into the pod.
     PodKey,
     /// The provider's own timer.
@@ -124,6 +128,8 @@ pub struct Request {
 pub enum KeyKind {
     /// The account's.
     Account,
+    /// One from [`Emulator::add_key`](super::Emulator::add_key).
+    Extra,
     /// Another account's.
     OtherAccount,
     /// A pod's.

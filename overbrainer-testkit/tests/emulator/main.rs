@@ -4,6 +4,7 @@
 
 mod api;
 mod binary;
+mod clusters;
 mod faults;
 mod networks;
 mod pods;

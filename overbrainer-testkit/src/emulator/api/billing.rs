@@ -30,7 +30,8 @@ pub(super) fn pods(call: &Call) -> Reply {
     for pod in state
         .pods
         .iter()
-        .filter(|pod| pod.owner == call.key && pod_id.is_none_or(|id| id == pod.id))
+        .filter(|pod| pod.owner == call.account && pod.order.member.is_none())
+        .filter(|pod| pod_id.is_none_or(|id| id == pod.id))
     {
         for second in
             (bucket_start(start.max(pod.created_at))..=end.as_second()).step_by(bucket as usize)

@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use super::reply::Problem;
 use crate::emulator::cloud::{Cloud, State};
 use crate::emulator::pod::Volume;
-use crate::emulator::{KeyKind, PodStatus};
+use crate::emulator::{Actor, KeyKind, PodStatus};
 
 pub(super) struct Call {
     pub cloud: Arc<Cloud>,
@@ -21,6 +21,8 @@ pub(super) struct Call {
     pub body: Bytes,
     /// Empty if there was none.
     pub key: String,
+    /// The first key of the account that it stands for; else the same as `key`.
+    pub account: String,
     pub kind: KeyKind,
     pub user_agent: String,
     pub last_event_id: Option<String>,
@@ -37,6 +39,8 @@ impl Call {
             KeyKind::Account
         } else if key == cloud.other_key {
             KeyKind::OtherAccount
+        } else if cloud.state().extra_keys.contains_key(key) {
+            KeyKind::Extra
         } else if cloud
             .state()
             .pods
@@ -48,6 +52,7 @@ impl Call {
             KeyKind::Unknown
         };
         Self {
+            account: if kind == KeyKind::Extra { &cloud.key } else { key }.to_owned(),
             cloud,
             method: head.method.to_string(),
             path: head.uri.path().to_owned(),
@@ -68,14 +73,31 @@ impl Call {
     /// The index of a pod that this key can see.
     pub fn find(&self, state: &State, id: &str) -> Result<usize, Problem> {
         let visible = |index: &usize| {
-            [&state.pods[*index].owner, &state.pods[*index].key].contains(&&self.key)
+            [&state.pods[*index].owner, &state.pods[*index].key].contains(&&self.account)
         };
         state.find(id).filter(visible).ok_or_else(|| Problem::usual(404))
     }
 
+    /// The index of a pod that this key can see, and that is not changed through its cluster.
+    pub fn find_standalone(&self, state: &State, id: &str) -> Result<usize, Problem> {
+        let index = self.find(state, id)?;
+        match state.pods[index].order.member {
+            Some(_) => Err(Problem::new(409, "pod is a member of a cluster")),
+            None => Ok(index),
+        }
+    }
+
+    pub fn actor(&self) -> Actor {
+        match self.kind {
+            KeyKind::Pod => Actor::PodKey,
+            KeyKind::Extra => Actor::ExtraKey,
+            _ => Actor::AccountKey,
+        }
+    }
+
     /// The volumes that this key can see.
     pub fn volumes<'a>(&self, all: &'a [Volume]) -> &'a [Volume] {
-        if self.kind == KeyKind::Account { all } else { &[] }
+        if self.account == self.cloud.key { all } else { &[] }
     }
 
     pub fn parameter(&self, name: &str) -> Option<&str> {

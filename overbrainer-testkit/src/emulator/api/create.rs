@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use super::reply::{Problem, Reply, respond};
 use super::{Call, pods, schema};
 use crate::emulator::catalog::{Cpu, DATA_CENTERS, Gpu, MAX_GPUS, MAX_VCPUS, pick_cuda};
-use crate::emulator::cloud::take_next;
+use crate::emulator::cloud::{State, take_next};
 use crate::emulator::pod::{Machine, Order, Volume};
 use crate::emulator::{CreateAnswer, CreateFault};
 use crate::proxy::wait_for;
@@ -71,14 +71,25 @@ struct Mount {
     path: String,
 }
 
+/// Reads a create call as an order, and the number of such pods that it asks for.
+type Read = fn(&Call, &State) -> Result<(Order, usize), Problem>;
+/// Makes what was read, if there is still room for it.
+type Make = fn(&Call, &mut State, &Order, usize) -> Reply;
+
 /// The answer, or `None` to reset the connection.
 pub(super) async fn create(call: &Call) -> Option<Reply> {
-    let (order, fault) = match accept(call) {
+    answer(call, read, make).await
+}
+
+/// Takes a create call, for a pod or a cluster, through the checks and faults that all share.
+pub(super) async fn answer(call: &Call, read: Read, make: Make) -> Option<Reply> {
+    let (order, count, fault) = match accept(call, read) {
         Ok(accepted) => accepted,
         Err(problem) => return Some(Err(problem)),
     };
     wait_for(Instant::now() + fault.before).await;
-    let reply = make_pods(call, &order, fault.pods);
+    let replies = (0..fault.pods).map(|_| make(call, &mut call.cloud.state(), &order, count));
+    let reply = replies.reduce(|first, _| first).unwrap_or_else(|| Err(Problem::no_capacity()));
     wait_for(Instant::now() + fault.delay).await;
     match fault.answer {
         CreateAnswer::Normal => Some(reply),
@@ -89,17 +100,13 @@ pub(super) async fn create(call: &Call) -> Option<Reply> {
     }
 }
 
-fn accept(call: &Call) -> Result<(Order, CreateFault), Problem> {
+fn accept(call: &Call, read: Read) -> Result<(Order, usize, CreateFault), Problem> {
     if call.body.len() > LARGEST_BODY {
         return Err(Problem::new(413, format!("request body exceeds {LARGEST_BODY} bytes")));
     }
     let state = &mut *call.cloud.state();
-    let order = parse_order(
-        schema::parse(&call.body)?,
-        call.volumes(&state.volumes),
-        state.faults.stop_at_rejected,
-    )?;
-    let has_room = state.place(&order, 1).is_some();
+    let (order, count) = read(call, state)?;
+    let has_room = state.place(&order, count).is_some();
     let faults = &mut state.faults;
     let listed = |ids: &[String]| ids.iter().any(|id| id == order.machine.id());
     if faults.no_credit {
@@ -109,26 +116,19 @@ fn accept(call: &Call) -> Result<(Order, CreateFault), Problem> {
     } else if !has_room {
         Err(Problem::no_capacity())
     } else {
-        Ok((order, take_next(&mut faults.creates).unwrap_or_default()))
+        Ok((order, count, take_next(&mut faults.creates).unwrap_or_default()))
     }
 }
 
-fn make_pods(call: &Call, order: &Order, count: u8) -> Reply {
-    let state = &mut *call.cloud.state();
-    let mut first = None;
-    for _ in 0..count {
-        // Another create may have taken the room since this one was accepted.
-        if state.place(order, 1).is_none() {
-            break;
-        }
-        let index = call
-            .cloud
-            .create(state, &call.key, order.clone())
-            .map_err(|error| Problem::new(500, error.to_string()))?;
-        first.get_or_insert(index);
-    }
-    let pod = &state.pods[first.ok_or_else(Problem::no_capacity)?];
-    let body = pods::summary(pod, state.faults.hide_cost_on_create);
+fn read(call: &Call, state: &State) -> Result<(Order, usize), Problem> {
+    let (body, volumes) = (schema::parse(&call.body)?, call.volumes(&state.volumes));
+    Ok((parse_order(body, volumes, state.faults.stop_at_rejected)?, 1))
+}
+
+fn make(call: &Call, state: &mut State, order: &Order, count: usize) -> Reply {
+    state.place(order, count).ok_or_else(Problem::no_capacity)?;
+    let index = call.cloud.create(state, &call.account, order.clone())?;
+    let body = pods::summary(&state.pods[index], state.faults.hide_cost_on_create);
     Ok(respond(201, "application/json", body.to_string()))
 }
 
@@ -174,6 +174,7 @@ pub(in crate::emulator) fn parse_order(
         community,
         places: places(&body, volumes)?,
         global_networking: body.global_networking,
+        member: None,
         command: command(&body)?,
         persistent: persistent.as_ref().map(|mount| (mount.size, mount.path.clone())),
         volumes: network

@@ -2,6 +2,7 @@
 
 mod billing;
 mod call;
+mod clusters;
 mod create;
 mod logs;
 mod offers;
@@ -9,6 +10,7 @@ mod pods;
 mod quota;
 mod reply;
 mod schema;
+mod secrets;
 
 use std::io;
 use std::sync::Arc;
@@ -24,7 +26,7 @@ pub(super) use self::create::parse_order;
 pub(super) use self::quota::Usage;
 use self::reply::{Problem, Reply, Response, respond};
 use super::cloud::Cloud;
-use super::{KeyKind, Mishap, Request, Route};
+use super::{KeyKind, Mishap, Permission, Request, Route};
 use crate::proxy::accept;
 
 /// Far above the API's own limit, which a create reports with a 413.
@@ -127,8 +129,12 @@ fn admit(call: &Call, headers: &mut Headers) -> Result<(), Problem> {
     let (verdict, quota_headers) = usage.admit(call.cloud.config.quota, Instant::now());
     headers.extend(quota_headers);
     verdict?;
-    let in_pod_scope = matches!(route(call), Route::Get | Route::Delete | Route::Action);
+    let in_pod_scope = call.segments().first() == Some(&"pods")
+        && matches!(route(call), Route::Get | Route::Delete | Route::Action);
     if call.kind == KeyKind::Pod && (state.faults.pod_key_refused || !in_pod_scope) {
+        return Err(Problem::usual(403));
+    }
+    if call.method != "GET" && state.extra_keys.get(&call.key) == Some(&Permission::Read) {
         return Err(Problem::usual(403));
     }
     if matches!(&*call.method, "GET" | "DELETE") && !call.body.is_empty() {
@@ -139,10 +145,10 @@ fn admit(call: &Call, headers: &mut Headers) -> Result<(), Problem> {
 
 fn route(call: &Call) -> Route {
     match (&*call.method, &call.segments()[..]) {
-        ("POST", ["pods"]) => Route::Create,
+        ("POST", ["pods" | "clusters"]) => Route::Create,
         ("GET", ["pods"]) => Route::List,
         ("GET", ["pods", _]) => Route::Get,
-        ("DELETE", ["pods", _]) => Route::Delete,
+        ("DELETE", ["pods" | "clusters", _]) => Route::Delete,
         ("POST", ["pods", _, "action"]) => Route::Action,
         _ => Route::Any,
     }
@@ -170,6 +176,13 @@ async fn perform(call: &Call) -> Option<Reply> {
         ("DELETE", ["pods", id]) => pods::delete(call, id),
         ("POST", ["pods", id, "action"]) => pods::act(call, id),
         ("GET", ["pods", id, "logs"]) => logs::stream(call, id),
+        ("POST", ["clusters"]) => return clusters::create(call).await,
+        ("GET", ["clusters"]) => clusters::list(call),
+        ("GET", ["clusters", id]) => clusters::get(call, id),
+        ("PATCH", ["clusters", id]) => clusters::rename(call, id),
+        ("DELETE", ["clusters", id]) => clusters::delete(call, id),
+        ("GET", ["clusters", id, "pods"]) => clusters::pods(call, id),
+        ("GET", ["account", "secrets"]) => secrets::list(call),
         ("GET", ["catalog", "gpus"]) => offers::gpus(call),
         ("GET", ["catalog", "cpus"]) => offers::cpus(call),
         ("GET", ["catalog", "datacenters"]) => offers::data_centers(call),

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::Call;
 use super::reply::{Problem, Reply, dollars, ok};
 use crate::emulator::catalog::{
-    CPUS, CUDA_VERSIONS, DATA_CENTERS, GPUS, Gpu, MAX_GPUS, MAX_VCPUS, pick_cuda,
+    CPUS, CUDA_VERSIONS, DATA_CENTERS, GPUS, Gpu, MAX_GPUS, MAX_VCPUS, pick_cuda, sold_as_cluster,
 };
 use crate::emulator::cloud::State;
 use crate::emulator::pod::Volume;
@@ -25,7 +25,7 @@ pub(super) fn gpus(call: &Call) -> Reply {
     }
     let any_cuda = min_cuda.is_none() && allowed_cuda.is_empty();
     let community = call.choice("cloud", &["SECURE", "COMMUNITY"])? == Some("COMMUNITY");
-    let number = |name| Ok(call.number(name, 1..=1_000_000)?.unwrap_or(1) as u32);
+    let number = |name| call.number(name, 1..=1_000_000).map(|given| given.unwrap_or(1) as u32);
     let (count, min_vcpus, min_ram) =
         (number("count")?, number("minVcpuCount")?, number("minRam")?);
     let state = &*call.cloud.state();
@@ -47,6 +47,8 @@ pub(super) fn gpus(call: &Call) -> Reply {
         if with_availability {
             let exists = gpu.cents(community).is_some()
                 && count <= MAX_GPUS
+                && (call.parameter("product") != Some("CLUSTER")
+                    || sold_as_cluster(gpu.id, count.into()))
                 && gpu.vcpus * count >= min_vcpus
                 && gpu.ram * count >= min_ram
                 && (any_cuda || gpu.is_nvidia() && pick_cuda(min_cuda, &allowed_cuda).is_some());

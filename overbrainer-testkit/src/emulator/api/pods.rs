@@ -6,7 +6,7 @@ use super::reply::{Problem, Reply, dollars, no_content, ok, time};
 use super::{Call, create, schema};
 use crate::emulator::mesh::DOMAIN;
 use crate::emulator::pod::{Machine, Pod};
-use crate::emulator::{Actor, KeyKind, PodStatus};
+use crate::emulator::{KeyKind, PodStatus};
 
 pub(super) fn get(call: &Call, id: &str) -> Reply {
     let state = call.cloud.state();
@@ -20,6 +20,7 @@ pub(super) fn list(call: &Call) -> Reply {
     let limit =
         call.number("limit", 1..=1000)?.unwrap_or(1000).min(call.cloud.config.page_size.max(1));
     let state = call.cloud.state();
+    let with_members = call.choice("includeClusterPods", &["true", "false"])? == Some("true");
     let end = match call.parameter("cursor") {
         None => state.pods.len(),
         Some(cursor) => {
@@ -32,7 +33,8 @@ pub(super) fn list(call: &Call) -> Reply {
         }
     };
     let mut listed = state.pods[..end].iter().rev().filter(|pod| {
-        pod.owner == call.key
+        pod.owner == call.account
+            && (with_members || pod.order.member.is_none())
             && pod.status() != PodStatus::Terminated
             && pod.created.elapsed() >= state.faults.list_lag
     });
@@ -47,8 +49,8 @@ pub(super) fn list(call: &Call) -> Reply {
 
 pub(super) fn delete(call: &Call, id: &str) -> Reply {
     let state = &mut *call.cloud.state();
-    let index = call.find(state, id)?;
-    call.cloud.terminate(&mut state.pods[index], actor(call));
+    let index = call.find_standalone(state, id)?;
+    call.cloud.terminate(&mut state.pods[index], call.actor());
     no_content()
 }
 
@@ -56,7 +58,7 @@ pub(super) fn update(call: &Call, id: &str) -> Reply {
     let body = schema::parse(&call.body)?;
     let state = &mut *call.cloud.state();
     schema::UPDATE.check(&body, state.faults.stop_at_rejected)?;
-    let index = call.find(state, id)?;
+    let index = call.find_standalone(state, id)?;
     let pod = &mut state.pods[index];
     if let Some(stop_at) = body.get("stopAt") {
         let stop_at = stop_at.as_str().and_then(|text| text.parse().ok());
@@ -78,7 +80,7 @@ pub(super) fn act(call: &Call, id: &str) -> Reply {
     schema::ACTION.check(&body, false)?;
     let action = body["action"].as_str().unwrap_or_default();
     let state = &mut *call.cloud.state();
-    let index = call.find(state, id)?;
+    let index = call.find_standalone(state, id)?;
     let (pod, faults) = (&mut state.pods[index], &mut state.faults);
     let from_pod = call.kind == KeyKind::Pod;
     if from_pod && !(action == "terminate" || action == "stop" && !faults.pod_key_cannot_stop) {
@@ -101,22 +103,18 @@ pub(super) fn act(call: &Call, id: &str) -> Reply {
         "stop" if faults.stop_refused => {
             return Err(Problem::new(409, "this pod cannot be stopped"));
         }
-        "stop" => call.cloud.stop(pod, actor(call)),
+        "stop" => call.cloud.stop(pod, call.actor()),
         "restart" => call.cloud.restart(pod),
         _ => {
-            call.cloud.terminate(pod, actor(call));
+            call.cloud.terminate(pod, call.actor());
             return no_content();
         }
     }
     ok(detail(pod, from_pod && faults.hide_cost_from_pod))
 }
 
-fn actor(call: &Call) -> Actor {
-    if call.kind == KeyKind::Pod { Actor::PodKey } else { Actor::AccountKey }
-}
-
 /// The status in the API, and the actions that it allows.
-fn status(pod: &Pod) -> (&'static str, &'static [&'static str]) {
+pub(super) fn status(pod: &Pod) -> (&'static str, &'static [&'static str]) {
     match pod.status() {
         PodStatus::Running if pod.failed => ("ERROR", &["start", "terminate"]),
         PodStatus::Running => ("RUNNING", &["stop", "restart", "terminate"]),
@@ -168,6 +166,14 @@ pub(super) fn summary(pod: &Pod, hide_cost: bool) -> Value {
     if let Some(seat) = pod.seat.as_ref().filter(|_| order.global_networking) {
         let (ip, name) = (seat.interfaces.address, format!("{}{DOMAIN}", pod.id));
         json["globalNetworking"] = json!({"enabled": true, "ip": ip, "internalDns": name});
+    }
+    if let Some((member, seat)) = order.member.as_ref().zip(pod.seat.as_ref()) {
+        json["cluster"] = match pod.created.elapsed() >= pod.rank_lag {
+            true => {
+                json!({"id": member.cluster, "rank": member.rank, "ip": seat.interfaces.address})
+            }
+            false => json!({"id": member.cluster, "rank": null}),
+        };
     }
     if !hide_cost {
         json["cost"] =

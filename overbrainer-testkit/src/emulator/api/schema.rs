@@ -46,6 +46,7 @@ const GPU: Shape = Object(
 );
 const PERSISTENT: Shape = Object(&["size", "path"], &[("size", AtLeast(10)), ("path", PATH)]);
 const VOLUME: Shape = Object(&["volumeId", "path"], &[("volumeId", NAME), ("path", PATH)]);
+const MOUNTS: Shape = Object(&[], &[("persistent", PERSISTENT), ("network", List(&VOLUME, 4))]);
 
 pub(super) const CREATE: Shape = Object(
     &["name", "image"],
@@ -62,7 +63,7 @@ pub(super) const CREATE: Shape = Object(
         ("entrypoint", TEXTS),
         ("cmd", TEXTS),
         ("args", Text),
-        ("mounts", Object(&[], &[("persistent", PERSISTENT), ("network", List(&VOLUME, 4))])),
+        ("mounts", MOUNTS),
         ("registry", Nullable(&Text)),
         ("templateId", NAME),
         ("startSsh", Flag),
@@ -71,6 +72,31 @@ pub(super) const CREATE: Shape = Object(
         ("stopAt", TIME),
     ],
 );
+const COMPUTE: Shape = Object(
+    &["gpuTypeId", "gpuCountPerPod", "podCount"],
+    &[("gpuTypeId", NAME), ("gpuCountPerPod", AtLeast(1)), ("podCount", AtLeast(2))],
+);
+pub(super) const CLUSTER: Shape = Object(
+    &["name", "type", "compute"],
+    &[
+        ("name", NAME),
+        ("type", OneOf(&["APPLICATION", "TRAINING", "SLURM", "RAY"])),
+        ("compute", COMPUTE),
+        ("image", NAME),
+        ("dataCenterIds", TEXTS),
+        ("disk", AtLeast(1)),
+        ("ports", List(&PORT, usize::MAX)),
+        ("env", Strings(50)),
+        ("entrypoint", TEXTS),
+        ("cmd", TEXTS),
+        ("args", Text),
+        ("mounts", MOUNTS),
+        ("templateId", NAME),
+        ("startSsh", Flag),
+        ("startJupyter", Flag),
+    ],
+);
+pub(super) const RENAME: Shape = Object(&["name"], &[("name", NAME)]);
 pub(super) const UPDATE: Shape = Object(&[], &[("name", NAME), ("stopAt", Nullable(&TIME))]);
 pub(super) const ACTION: Shape =
     Object(&["action"], &[("action", OneOf(&["start", "stop", "restart", "terminate"]))]);
