@@ -10,9 +10,9 @@ use serde_json::{Value, json};
 use crate::api::{Api, Call, Lost};
 use crate::budget::Priority;
 use crate::order::{Link, Order};
-use crate::pod;
 use crate::reply::{Reply, unreadable};
 use crate::site::{ASKED, MOUNT};
+use crate::{cluster, pod};
 
 const DOING: &str = "create a pod";
 const TIMEOUT: Duration = Duration::from_secs(60);
@@ -25,18 +25,21 @@ pub(crate) async fn create(api: &Api, request: &PodRequest) -> Result<PodInfo, C
     if request.backstop.is_some() && api.server_time(request.asked_at).is_none() {
         learn_the_time(api).await;
     }
+    if let Some(Link::Cluster { secret }) = &order.link {
+        return cluster::create(api, request, &order, secret).await;
+    }
     let body = body(api, request, &order);
     if let Some(stop_at) = request.backstop.and_then(|after| api.stop_at(request.asked_at, after)) {
         let mut timed = body.clone();
         timed["stopAt"] = stop_at.into();
-        let reply = post(api, timed).await?;
+        let reply = post(api, "pods", timed).await?;
         // Only Runpod's newest documentation has this field, and the watchdog does without it.
         if !(matches!(reply.status, 400 | 422) && reply.mentions("stopat")) {
             return outcome(&reply);
         }
         tracing::debug!(detail = reply.detail, "Runpod refused stopAt");
     }
-    outcome(&post(api, body).await?)
+    outcome(&post(api, "pods", body).await?)
 }
 
 /// Any reply will do. By a wrong clock, `stopAt` could stop a job long before its limit.
@@ -48,20 +51,30 @@ async fn learn_the_time(api: &Api) {
 }
 
 fn body(api: &Api, request: &PodRequest, order: &Order) -> Value {
+    let mut body = container(api, request, order, json!(order.machine));
+    body["name"] = json!(request.name);
+    body["cloud"] = json!(order.cloud);
+    if let Some(registry) = &order.registry {
+        body["registry"] = json!(registry);
+    }
+    if order.link == Some(Link::Global) {
+        body["globalNetworking"] = true.into();
+    }
+    body
+}
+
+/// The fields that the create calls for a pod and for a cluster share, laid over `body`.
+pub(crate) fn container(api: &Api, request: &PodRequest, order: &Order, mut body: Value) -> Value {
     let mut env = request.env.clone();
     env.insert(pod::MARKER.into(), request.marker.to_string());
     env.entry("HF_HOME".into()).or_insert_with(|| format!("{MOUNT}/.cache/huggingface"));
     if let Some(asked) = api.server_time(request.asked_at) {
         env.insert(ASKED.into(), asked.as_millisecond().to_string());
     }
-    let mut body = json!(order.machine);
-    if order.link == Some(Link::Global) {
+    if order.link.is_some() {
         env.insert(pod::LINKED.into(), "1".into());
-        body["globalNetworking"] = true.into();
     }
-    body["name"] = json!(request.name);
     body["image"] = json!(order.image);
-    body["cloud"] = json!(order.cloud);
     body["disk"] = json!(order.disks.container_gb);
     body["ports"] = request.ports.iter().map(|port| format!("{port}/tcp")).collect();
     body["env"] = json!(env);
@@ -71,9 +84,6 @@ fn body(api: &Api, request: &PodRequest, order: &Order) -> Value {
     if !order.data_centers.is_empty() {
         body["dataCenterIds"] = json!(order.data_centers);
     }
-    if let Some(registry) = &order.registry {
-        body["registry"] = json!(registry);
-    }
     if let Some(volume) = &order.volume {
         body["mounts"] = json!({"network": [{"volumeId": volume, "path": MOUNT}]});
     } else if order.disks.persistent_gb > 0 {
@@ -82,8 +92,8 @@ fn body(api: &Api, request: &PodRequest, order: &Order) -> Value {
     body
 }
 
-async fn post(api: &Api, body: Value) -> Result<Reply, CreateError> {
-    let call = api.call(Method::POST, &["pods"]).map_err(CreateError::Refused)?.json(body);
+pub(crate) async fn post(api: &Api, route: &str, body: Value) -> Result<Reply, CreateError> {
+    let call = api.call(Method::POST, &[route]).map_err(CreateError::Refused)?.json(body);
     let made_nothing = |outcome: &Result<Reply, Lost>| {
         matches!(outcome, Ok(Reply { status: 429, .. }) | Err(Lost::Unconnected(_)))
     };
@@ -95,16 +105,21 @@ async fn post(api: &Api, body: Value) -> Result<Reply, CreateError> {
 }
 
 fn outcome(reply: &Reply) -> Result<PodInfo, CreateError> {
+    pod::read(made(reply, DOING)?)
+        .ok_or_else(|| CreateError::OutcomeUnknown(unreadable(DOING).to_string()))
+}
+
+/// What a create call made, as its reply describes it.
+pub(crate) fn made<'a>(reply: &'a Reply, doing: &str) -> Result<&'a Value, CreateError> {
     if reply.is_success() {
-        pod::read(&reply.json)
-            .ok_or_else(|| CreateError::OutcomeUnknown(unreadable(DOING).to_string()))
+        Ok(&reply.json)
     } else if reply.is_unclear() {
-        Err(CreateError::OutcomeUnknown(reply.error(DOING).to_string()))
+        Err(CreateError::OutcomeUnknown(reply.error(doing).to_string()))
     } else if reply.status == 400 || bars_the_pool(reply) {
         // A 400 may be a broken rule instead, which only its text tells.
         Err(CreateError::NoCapacity(format!("Runpod says: {}", reply.detail)))
     } else {
-        Err(CreateError::Refused(reply.error(DOING)))
+        Err(CreateError::Refused(reply.error(doing)))
     }
 }
 

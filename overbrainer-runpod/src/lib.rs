@@ -19,6 +19,7 @@ mod api;
 mod billing;
 mod budget;
 mod clock;
+mod cluster;
 mod console;
 mod create;
 mod gate;

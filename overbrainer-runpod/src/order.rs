@@ -26,6 +26,10 @@ pub(crate) struct Order {
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Link {
     Global,
+    /// An Instant Cluster, whose watchdogs find their key in this secret.
+    Cluster {
+        secret: String,
+    },
 }
 
 /// Serialised as the `gpu` or `cpu` field of a create call.

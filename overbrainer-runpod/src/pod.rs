@@ -1,5 +1,8 @@
 //! Reads Runpod's description of a pod. Only its id is required.
 
+use std::fmt::Display;
+use std::ops::Range;
+
 use overbrainer_core::{Endpoint, PodInfo, PodState, Size, Waiting};
 use serde_json::Value;
 
@@ -12,25 +15,40 @@ pub(crate) const MARKER: &str = "OVERBRAINER_MARKER";
 /// Set in the environment of a pod that must get an address on a private network.
 pub(crate) const LINKED: &str = "OB_RUNPOD_LINKED";
 
+/// The variable that holds the name of the group in a member of one of our clusters.
+pub(crate) const GROUP: &str = "OB_RUNPOD_GROUP";
+
+/// The seconds after a container's start at which a missing address fails its pod; one usually
+/// takes 20. An older pod has been reached, and a lapse in a reply must not cost it its job.
+const OVERDUE: Range<u32> = 120..240;
+
+pub(crate) fn member_name(group: &str, rank: impl Display) -> String {
+    format!("{group}-{rank}")
+}
+
+/// The id of the pod's cluster, if that is one of ours.
+pub(crate) fn our_cluster(json: &Value) -> Option<&str> {
+    text(&json["env"][GROUP]).and(text(&json["env"][MARKER])).and(text(&json["cluster"]["id"]))
+}
+
 pub(crate) fn is_terminated(json: &Value) -> bool {
     json["status"] == "TERMINATED"
 }
 
 pub(crate) fn read(json: &Value) -> Option<PodInfo> {
     let id = text(&json["id"])?;
-    let name = text(&json["name"]).unwrap_or_default();
     let marker = text(&json["env"][MARKER]).map(Into::into);
-    let mut pod = PodInfo::new(id.into(), name.into(), marker, state(json));
+    let mut pod = PodInfo::new(id.into(), name(json).as_str().into(), marker, state(json));
     pod.gpu_type = text(&json["gpu"]["id"]).or(text(&json["cpu"]["id"])).map(Into::into);
     pod.data_center = text(&json["dataCenterId"]).map(Into::into);
-    pod.address = text(&json["globalNetworking"]["internalDns"]).map(Into::into);
-    let lacks_address = pod.address.is_none() && json["env"][LINKED].is_string();
-    if lacks_address && matches!(pod.state, PodState::Reachable(_)) {
-        pod.state = PodState::Starting;
-        pod.waiting = Some(Waiting {
-            reason: "NoPrivateAddress".into(),
-            message: "Runpod has not put the pod on the job's private network".into(),
-        });
+    let address = text(&json["cluster"]["ip"]).or(text(&json["globalNetworking"]["internalDns"]));
+    pod.address = address.map(Into::into);
+    if let Some(lack) = lack(json, &pod) {
+        pod.state = match OVERDUE.contains(&whole(&json["runtime"]["uptime"])) {
+            true => PodState::Failed(lack.message.clone()),
+            false => PodState::Starting,
+        };
+        pod.waiting = Some(lack);
     }
     pod.price = price(&json["cost"]);
     let is_cpu_pod = json["cpu"].is_object() && !json["gpu"].is_object();
@@ -46,6 +64,31 @@ pub(crate) fn read(json: &Value) -> Option<PodInfo> {
     let stopped = pod.state == PodState::Stopped;
     pod.storage_price = if stopped { disks.stopped_price() } else { disks.running_price() };
     Some(pod)
+}
+
+/// Runpod names members as it likes. One without a rank goes by its group's name, which shows it
+/// to be ours but passes for no rank's pod.
+fn name(json: &Value) -> String {
+    match (text(&json["env"][GROUP]), json["cluster"]["rank"].as_u64()) {
+        (Some(group), Some(rank)) => member_name(group, rank),
+        (group, _) => group.or(text(&json["name"])).unwrap_or_default().into(),
+    }
+}
+
+/// The address that a pod of a multi-node job still lacks, though its container runs.
+fn lack(json: &Value, pod: &PodInfo) -> Option<Waiting> {
+    let (reason, message) = match pod.state {
+        _ if json["env"][LINKED].is_null() => return None,
+        PodState::Starting | PodState::Reachable(_) if pod.address.is_none() => {
+            ("NoPrivateAddress", "Runpod has not put the pod on the job's private network")
+        }
+        PodState::Starting if our_cluster(json).is_some() => (
+            "NoSshAddress",
+            "Runpod has given this member of the cluster no direct SSH address, which each needs",
+        ),
+        _ => return None,
+    };
+    Some(Waiting { reason: reason.into(), message: message.into() })
 }
 
 /// `RUNNING` shows from creation on, so only the runtime and the address tell progress.
@@ -67,7 +110,7 @@ fn endpoint(direct: &Value) -> Option<Endpoint> {
     })
 }
 
-fn text(json: &Value) -> Option<&str> {
+pub(crate) fn text(json: &Value) -> Option<&str> {
     json.as_str().filter(|text| !text.is_empty())
 }
 
@@ -97,6 +140,18 @@ mod tests {
         assert_eq!(read(&json).unwrap().state, PodState::Starting);
         json["globalNetworking"] = json!({"enabled": true, "internalDns": "a.runpod.internal"});
         assert!(matches!(read(&json).unwrap().state, PodState::Reachable(_)));
+    }
+
+    #[test]
+    fn a_member_that_gets_no_ssh_address_fails_at_boot_but_not_in_mid_job() {
+        let after = |uptime: u32| {
+            let env = json!({LINKED: "1", GROUP: "g", MARKER: "m"});
+            let cluster = json!({"id": "c", "rank": 1, "ip": "10.65.0.3"});
+            let runtime = json!({"uptime": uptime});
+            read(&json!({"id": "a", "env": env, "cluster": cluster, "runtime": runtime})).unwrap()
+        };
+        assert!(matches!(after(121).state, PodState::Failed(why) if why.contains("direct SSH")));
+        assert_eq!([after(20).state, after(3600).state], [PodState::Starting, PodState::Starting]);
     }
 
     #[test]

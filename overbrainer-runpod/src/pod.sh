@@ -2,15 +2,16 @@
 # How a pod reads, stops and deletes itself, with the key that Runpod gives it. `runpod_url` and
 # `runpod_agent` are set above. The pod_* functions are subshells, to spare the watchdog's variables.
 
-ob_private=RUNPOD_API_KEY
+ob_private='RUNPOD_API_KEY OB_RUNPOD_KEY'
+runpod_key=$RUNPOD_API_KEY runpod_self=pods/$RUNPOD_POD_ID
 
 # runpod_call PATH [CURL_ARGUMENT...] sets `reply` and `code`, and fails unless that is a 2xx.
 runpod_call() {
-  url=$runpod_url/pods/$RUNPOD_POD_ID$1
+  url=$runpod_url/$1
   shift
   case $url in http:*) set -- --noproxy '*' "$@" ;; esac
   # The key goes through a pipe, as any process can read a command line. -q skips the curlrc.
-  reply=$(echo "header = \"Authorization: Bearer $RUNPOD_API_KEY\"" |
+  reply=$(echo "header = \"Authorization: Bearer $runpod_key\"" |
     curl -q -K - -gisS -A "$runpod_agent" --connect-timeout 4 -m 8 -w '\n%{http_code}' \
       "$@" "$url" 2>&1)
   code=$(printf '%s\n' "$reply" | tail -n 1)
@@ -18,7 +19,7 @@ runpod_call() {
 }
 
 runpod_act() {
-  runpod_call /action -H 'Content-Type: application/json' -d "{\"action\":\"$1\"}"
+  runpod_call "$runpod_self/action" -H 'Content-Type: application/json' -d "{\"action\":\"$1\"}"
 }
 
 runpod_cause() {
@@ -28,9 +29,11 @@ runpod_cause() {
 
 # Prints a top-level field of the reply. That also echoes the environment and this very script, so
 # each string is first cut down to its harmless start, and then each inner object is dropped.
+# The one inner field that is kept is `cluster.id`.
 runpod_field() {
   printf '%s\n' "$reply" | sed -n '/^{/,$p' | tr -d ' \t\r\n' | LC_ALL=C sed -n \
     -e 's/\\.//g; s/"\([A-Za-z0-9_:.+-]*\)[^"]*"/"\1"/g; s/^{/,/' \
+    -e 's/,"cluster":{[^{}]*"id":\("[^"]*"\)[^{}]*}/,"cluster.id":\1/' \
     -e :a -e 's/{[^{}]*}//g' -e ta -e 's/.*,"'"$1"'":"*\([^",}]*\).*/\1/p'
 }
 
@@ -69,7 +72,7 @@ runpod_price() {
   [ "$cost" -gt 0 ] && echo "$cost"
 }
 
-pod_prepare() (
+runpod_prepare() (
   if ! command -v curl >/dev/null; then
     ob_install curl ca-certificates
     exit
@@ -82,12 +85,20 @@ pod_prepare() (
   ob_install ca-certificates || true
 )
 
+runpod_report() {
+  { echo "$(runpod_age || echo -) $(runpod_price || echo -)"; } 2>/dev/null
+}
+
+pod_prepare() {
+  runpod_prepare
+}
+
 pod_inspect() (
-  if ! runpod_call ''; then
+  if ! runpod_call "$runpod_self"; then
     runpod_cause read
     case $code in 401 | 403) exit 2 ;; *) exit 1 ;; esac
   fi
-  { echo "$(runpod_age || echo -) $(runpod_price || echo -)"; } 2>/dev/null
+  runpod_report
 )
 
 pod_park() (
@@ -95,7 +106,7 @@ pod_park() (
   cause=$(runpod_cause stop)
   case $code in 408 | 429) verdict=1 ;; 4??) verdict=2 ;; *) verdict=1 ;; esac
   # A pod that is stopping already and one that cannot be stopped get the same answer.
-  if [ "$code" = 409 ] && runpod_call ''; then
+  if [ "$code" = 409 ] && runpod_call "$runpod_self"; then
     case $(runpod_field status) in EXITED | STOP*) exit 0 ;; esac
   fi
   printf '%s\n' "$cause"
@@ -103,5 +114,5 @@ pod_park() (
 )
 
 pod_delete() (
-  runpod_call '' -X DELETE || runpod_act terminate || ! runpod_cause delete
+  runpod_call "$runpod_self" -X DELETE || runpod_act terminate || ! runpod_cause delete
 )

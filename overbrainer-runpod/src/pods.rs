@@ -10,15 +10,16 @@ use serde_json::json;
 
 use crate::api::{Api, Call};
 use crate::budget::Priority;
-use crate::pod;
 use crate::reply::{Reply, items, unreadable};
+use crate::{cluster, pod};
 
 const LARGEST_PAGE: u32 = 1000;
 const MOST_PAGES: u32 = 200;
 
 /// What one look at a pod shows.
 enum Sighting {
-    Present(Box<PodInfo>),
+    /// With the id of its cluster, if it is a member of one of ours.
+    Present(Box<PodInfo>, Option<String>),
     Terminated,
     NotFound,
 }
@@ -32,19 +33,22 @@ async fn look(api: &Api, id: &PodId, priority: Priority) -> Result<Sighting, Pro
     let doing = format!("show pod {id}");
     let json = reply.success(&doing)?;
     let pod = pod::read(&json).ok_or_else(|| unreadable(&doing))?;
-    Ok(if pod::is_terminated(&json) { Sighting::Terminated } else { Sighting::Present(pod.into()) })
+    if pod::is_terminated(&json) {
+        return Ok(Sighting::Terminated);
+    }
+    Ok(Sighting::Present(pod.into(), pod::our_cluster(&json).map(Into::into)))
 }
 
 pub(crate) async fn inspect(api: &Api, id: &PodId) -> Result<Option<PodInfo>, ProviderError> {
     match look(api, id, Priority::Poll).await? {
-        Sighting::Present(pod) => return Ok(Some(*pod)),
+        Sighting::Present(pod, _) => return Ok(Some(*pod)),
         Sighting::Terminated => return Ok(None),
         Sighting::NotFound => {}
     }
     // A 404 may be a stray one, and a pod wrongly taken for gone would bill unwatched.
     let (again, listed) = tokio::join!(look(api, id, Priority::Poll), list(api));
     Ok(match again? {
-        Sighting::Present(pod) => Some(*pod),
+        Sighting::Present(pod, _) => Some(*pod),
         Sighting::Terminated => None,
         Sighting::NotFound => listed?.into_iter().find(|pod| pod.id == *id),
     })
@@ -55,7 +59,8 @@ pub(crate) async fn list(api: &Api) -> Result<Vec<PodInfo>, ProviderError> {
     let (mut pods, mut seen) = (Vec::new(), HashSet::new());
     let (mut limit, mut cursor) = (LARGEST_PAGE, None::<String>);
     for _ in 0..MOST_PAGES {
-        let call = api.call(Method::GET, &["pods"])?.query("limit", Some(limit));
+        let call = api.call(Method::GET, &["pods"])?.query("includeClusterPods", Some(true));
+        let call = call.query("limit", Some(limit));
         let reply = api.ask(call.query("cursor", cursor.as_ref())).await?;
         if reply.status == 413 && limit > 1 {
             limit = limit.div_ceil(4);
@@ -82,6 +87,14 @@ pub(crate) async fn list(api: &Api) -> Result<Vec<PodInfo>, ProviderError> {
 
 pub(crate) async fn delete(api: &Api, id: &PodId) -> Result<(), ProviderError> {
     let reply = api.ask(api.call(Method::DELETE, &["pods", id.as_str()])?).await?;
+    if reply.status == 409 {
+        match look(api, id, Priority::Urgent).await? {
+            Sighting::Present(_, Some(cluster)) => return cluster::delete(api, &cluster).await,
+            Sighting::Present(_, None) => {}
+            // Deleting another member has just taken it along.
+            Sighting::Terminated | Sighting::NotFound => return Ok(()),
+        }
+    }
     if reply.is_not_found() { Ok(()) } else { reply.success(&format!("delete pod {id}")).map(drop) }
 }
 
@@ -124,6 +137,12 @@ pub(crate) async fn postpone(
     let reply = api
         .ask(api.call(Method::PATCH, &["pods", id.as_str()])?.json(json!({"stopAt": stop_at})))
         .await?;
+    // A cluster has no timer.
+    if reply.status == 409
+        && let Sighting::Present(_, Some(_)) = look(api, id, Priority::Urgent).await?
+    {
+        return Ok(());
+    }
     // A service that does not know the field has no timer to move.
     if reply.is_success() || (matches!(reply.status, 400 | 422) && reply.mentions("stopat")) {
         Ok(())
@@ -140,7 +159,7 @@ async fn act(api: &Api, id: &PodId, action: &str) -> Result<Reply, ProviderError
 
 async fn state(api: &Api, id: &PodId) -> Result<PodState, ProviderError> {
     match look(api, id, Priority::Urgent).await? {
-        Sighting::Present(pod) => Ok(pod.state),
+        Sighting::Present(pod, _) => Ok(pod.state),
         Sighting::Terminated | Sighting::NotFound => Err(unknown(id)),
     }
 }

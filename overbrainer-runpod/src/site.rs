@@ -15,7 +15,8 @@ pub(crate) fn site(url: &str, name: &PodName) -> Site {
     let url = shlex::try_quote(url.trim_end_matches('/')).unwrap_or_default();
     let mut script = format!("runpod_url={url} runpod_agent={USER_AGENT}\n");
     // Every reply about the pod echoes its script, so the comments stay here.
-    let lines = include_str!("pod.sh").lines().map(str::trim_start);
+    let scripts = [include_str!("pod.sh"), include_str!("cluster.sh")];
+    let lines = scripts.into_iter().flat_map(str::lines).map(str::trim_start);
     let code = lines.filter(|line| !line.is_empty() && !line.starts_with('#'));
     script.extend(code.flat_map(|line| [line, "\n"]));
     Site {

@@ -1,12 +1,13 @@
 //! Turns the live catalog into offers.
 
+mod link;
 mod place;
 
 use std::collections::BTreeSet;
 
 use futures_util::future::try_join_all;
 use overbrainer_core::{
-    Accelerators, GpuSpec, Gpus, Needs, Network, Offer, ProviderError, Rate, Retention, Size,
+    Accelerators, GpuSpec, Gpus, Needs, Offer, ProviderError, Rate, Retention, Size,
 };
 use reqwest::Method;
 use serde_json::{Value, json};
@@ -27,9 +28,6 @@ const CPU_DISK_GB: u64 = 20;
 /// Room to install a second CUDA stack, with pip's cache of it.
 const GPU_CONTAINER_GB: u64 = 40;
 
-const SLOW_LINK: &str = "Runpod's global network joins the pods at only 100 Mbit/s; for fast links, \
-                         rent an Instant Cluster with `cluster = true` in `[providers.runpod]`";
-
 pub(crate) async fn offers(api: &Api, needs: &Needs) -> Result<Vec<Offer>, ProviderError> {
     let settings = Settings::read(&needs.settings)?;
     if needs.volume.is_some() && settings.cloud == Cloud::Community {
@@ -43,7 +41,7 @@ pub(crate) async fn offers(api: &Api, needs: &Needs) -> Result<Vec<Offer>, Provi
     if counts.is_empty() {
         counts.insert(1);
     }
-    let link = (needs.pods > 1).then_some(Link::Global);
+    let link = Link::choose(needs, &settings)?;
     if link.is_some() && counts.remove(&0) && counts.is_empty() {
         return Err(ProviderError::Refused(
             "Runpod links only pods with NVIDIA GPUs, so each pod of a multi-node job needs one; a \
@@ -51,8 +49,13 @@ pub(crate) async fn offers(api: &Api, needs: &Needs) -> Result<Vec<Offer>, Provi
                 .into(),
         ));
     }
-    let shelves = try_join_all(counts.iter().map(|count| shelf(api, needs, &settings, *count)));
-    let (places, shelves) = tokio::try_join!(Place::find(api, needs, link.as_ref()), shelves)?;
+    let is_cluster = matches!(link, Some(Link::Cluster { .. }));
+    let product = if is_cluster { "CLUSTER" } else { "POD" };
+    let (places, shelves, ()) = tokio::try_join!(
+        Place::find(api, needs, link.as_ref()),
+        try_join_all(counts.iter().map(|count| shelf(api, needs, &settings, product, *count))),
+        link::check_secret(api, link.as_ref())
+    )?;
 
     let fewest = counts.iter().copied().find(|count| *count > 0);
     let mut offers = Vec::new();
@@ -73,6 +76,11 @@ pub(crate) async fn offers(api: &Api, needs: &Needs) -> Result<Vec<Offer>, Provi
     if link.is_some() {
         offers.sort_by_key(|offer| !offer.in_stock);
     }
+    if is_cluster {
+        // Most types are not sold as clusters at all, and asking everywhere would take minutes.
+        let mut shown = BTreeSet::new();
+        offers.retain(|offer| shown.insert(offer.to_string()) || offer.in_stock);
+    }
     Ok(offers)
 }
 
@@ -81,13 +89,14 @@ async fn shelf(
     api: &Api,
     needs: &Needs,
     settings: &Settings,
+    product: &str,
     count: u32,
 ) -> Result<Vec<Value>, ProviderError> {
     let kind = if count == 0 { "cpus" } else { "gpus" };
     let mut call = api
         .call(Method::GET, &["catalog", kind])?
         .query("include", Some("AVAILABILITY"))
-        .query("product", Some("POD"));
+        .query("product", Some(product));
     if count > 0 {
         call = call
             .query("count", Some(count))
@@ -189,18 +198,16 @@ impl Shop<'_> {
             (offer.retention, offer.disk) = (Retention::Volume, volume.size);
         } else if has_gpus {
             disks.persistent_gb = work_gb;
-            offer.retention = Retention::Parks(disks.stopped_price());
+            if !matches!(self.link, Some(Link::Cluster { .. })) {
+                offer.retention = Retention::Parks(disks.stopped_price());
+            }
         } else {
             disks.container_gb = work_gb;
         }
         offer.storage_price = disks.running_price();
         offer.in_stock = self.place.has_stock(entry);
         offer.ends_itself = true;
-        offer.network = self.link.map(|_| {
-            let mut network = Network::new(self.place.data_centers.concat());
-            network.caveat = Some(SLOW_LINK.into());
-            network
-        });
+        offer.network = self.link.map(|link| link.network(self.place.data_centers.concat()));
         offer.details = json!(Order {
             machine,
             image: self.needs.image.as_deref().unwrap_or(image).into(),

@@ -48,7 +48,7 @@ impl Place {
         if link.is_none() {
             return Ok(vec![Self { data_centers, volume }]);
         }
-        let suitable = ids(&known, |entry| entry["globalNetwork"] == true);
+        let suitable = ids(&known, |at| link != Some(&Link::Global) || at["globalNetwork"] == true);
         let allowed =
             |id: &&&str| data_centers.is_empty() || data_centers.iter().any(|own| own == **id);
         let alone = |id: &&str| Self { data_centers: vec![id.to_string()], volume: volume.clone() };

@@ -9,7 +9,7 @@ use overbrainer_testkit::emulator::{Actor, PodStatus};
 use crate::support::{A40, Bench, PATIENCE, serve};
 
 /// The exit code of `script` in the pod, and all that it printed.
-fn run(bench: &Bench, pod: &PodId, script: &str) -> (Option<i32>, String) {
+pub fn run(bench: &Bench, pod: &PodId, script: &str) -> (Option<i32>, String) {
     let output = bench.cloud.exec(pod.as_str(), &format!(". /tmp/site.sh; {script}")).unwrap();
     (output.status.code(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
 }

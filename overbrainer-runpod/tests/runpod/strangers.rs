@@ -67,3 +67,12 @@ async fn stop_at_is_on_the_servers_clock() {
     let pod = Runpod::new(&url, KEY.into()).unwrap().create(&request).await.unwrap();
     assert!(pod.id.as_str().starts_with("2000-01-01T12:"), "{}", pod.id);
 }
+
+#[tokio::test]
+async fn someone_elses_cluster_is_not_deleted_for_the_sake_of_one_member() {
+    let member = async || Json(json!({"id": "a", "cluster": {"id": "c", "rank": 0}}));
+    let pod = routing::get(member).delete(async || StatusCode::CONFLICT);
+    let router = Router::new().route("/v2/pods/a", pod).fallback(async || StatusCode::NO_CONTENT);
+    let runpod = Runpod::new(&serve(router).await, KEY.into()).unwrap();
+    assert!(matches!(runpod.delete(&"a".into()).await, Err(ProviderError::Refused(_))));
+}
