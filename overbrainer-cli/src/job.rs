@@ -26,8 +26,11 @@ const HARDWARE_KEYS: &[&str] = &[
     "volume",
 ];
 
-/// A flag for each key of the job file, or only for those that choose the hardware.
-pub struct KeyFlags<const HARDWARE_ONLY: bool>(Vec<(&'static str, Vec<String>)>);
+/// A flag for each key of the job file, or only for those that choose the hardware, and `--host`.
+pub struct KeyFlags<const HARDWARE_ONLY: bool> {
+    keys: Vec<(&'static str, Vec<String>)>,
+    hosts: Vec<String>,
+}
 
 impl<const HARDWARE_ONLY: bool> KeyFlags<HARDWARE_ONLY> {
     fn keys() -> impl Iterator<Item = &'static Key> {
@@ -46,9 +49,10 @@ impl<const HARDWARE_ONLY: bool> KeyFlags<HARDWARE_ONLY> {
             Some(file) => JobSpec::load(file)?,
             None => JobSpec::default(),
         };
-        for (key, values) in &self.0 {
+        for (key, values) in &self.keys {
             spec.set(key, &Vec::from_iter(values.iter().map(String::as_str)))?;
         }
+        self.choose_hosts(&mut spec)?;
         if let [word] = command
             && word.contains(' ')
             && !word.starts_with('/')
@@ -63,6 +67,23 @@ impl<const HARDWARE_ONLY: bool> KeyFlags<HARDWARE_ONLY> {
             spec.run = Some(Command::Words(command.into()));
         }
         Ok(spec)
+    }
+
+    fn choose_hosts(&self, spec: &mut JobSpec) -> Result<(), Problem> {
+        if self.hosts.is_empty() {
+            return Ok(());
+        }
+        if spec.provider != "hosts" {
+            let message = format!(
+                "`--host` names a machine of the provider `hosts`, and this job's provider is `{}`",
+                spec.provider
+            );
+            return Err(Problem::new(BAD_USAGE, message).hint("add `--provider hosts`"));
+        }
+        let settings = spec.providers.entry("hosts".into()).or_default();
+        settings.retain(|key, _| !key.eq_ignore_ascii_case("only"));
+        settings.insert("only".into(), self.hosts.clone().into());
+        Ok(())
     }
 }
 
@@ -90,7 +111,13 @@ fn flag(key: &Key) -> Arg {
 
 impl<const HARDWARE_ONLY: bool> clap::Args for KeyFlags<HARDWARE_ONLY> {
     fn augment_args(command: clap::Command) -> clap::Command {
-        command.args(Self::keys().map(flag))
+        let host = Arg::new("host")
+            .long("host")
+            .alias("hosts")
+            .value_name("[USER@]NAME[:PORT]")
+            .action(ArgAction::Append)
+            .help("A machine of your own to run on, with `--provider hosts`; may be repeated");
+        command.arg(host).args(Self::keys().map(flag))
     }
 
     fn augment_args_for_update(command: clap::Command) -> clap::Command {
@@ -102,7 +129,10 @@ impl<const HARDWARE_ONLY: bool> clap::FromArgMatches for KeyFlags<HARDWARE_ONLY>
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
         let given =
             |key: &Key| Some((key.name, matches.get_many::<String>(key.name)?.cloned().collect()));
-        Ok(Self(Self::keys().filter_map(given).collect()))
+        Ok(Self {
+            keys: Self::keys().filter_map(given).collect(),
+            hosts: matches.get_many("host").into_iter().flatten().cloned().collect(),
+        })
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {

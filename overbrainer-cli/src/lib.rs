@@ -16,7 +16,7 @@ use clap::Parser;
 use clap::error::{ContextKind, ContextValue, ErrorKind};
 use overbrainer_core::Engine;
 use overbrainer_runpod::Runpod;
-use overbrainer_ssh::Ssh;
+use overbrainer_ssh::{Hosts, Ssh};
 
 use crate::args::{Cli, Command, PodCommand};
 use crate::commands::{doctor, fleet, init, listings, plan, pods, runs, ssh, sweeps};
@@ -71,6 +71,8 @@ pub fn main(register: impl FnOnce(Engine) -> Engine) -> ExitCode {
 }
 
 fn with_built_in_providers(engine: Engine) -> Engine {
+    let hosts = Hosts::new(engine.provider_config("hosts"), engine.home().join("hosts"));
+    let engine = engine.register("hosts", hosts.clone(), hosts);
     engine.register("runpod", Runpod::from_env(), Ssh)
 }
 

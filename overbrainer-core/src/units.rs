@@ -141,6 +141,17 @@ impl Rate {
     }
 }
 
+impl FromStr for Rate {
+    type Err = ParseError;
+
+    /// Reads `0.40` or `$0.40/h`.
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        let text = text.trim().to_lowercase();
+        let amount = ["/h", "/hr", "/hour"].iter().find_map(|unit| text.strip_suffix(unit));
+        amount.unwrap_or(&text).parse().map(Self)
+    }
+}
+
 impl Add for Rate {
     type Output = Self;
 

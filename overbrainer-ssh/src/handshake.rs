@@ -1,4 +1,4 @@
-//! From an address to an authenticated session with the run's own pod.
+//! From an address to an authenticated session with the run's own pod, in steps that `hosts` shares.
 
 use std::time::Duration;
 
@@ -17,10 +17,11 @@ const IN_ALL: Duration = Duration::from_secs(20);
 /// Opens a session. Each error names the address.
 pub(crate) async fn connect(endpoint: &Endpoint, keys: &Keys) -> Result<Wire, TransportError> {
     let opening = async {
-        let socket = TcpStream::connect((endpoint.host.as_str(), endpoint.port));
-        let socket = timeout(TO_CONNECT, socket).await.map_err(|_| unreachable("no answer"))?;
-        let mut wire = Wire::new(socket.map_err(|error| unreachable(&error.to_string()))?)?;
-        exchange_keys(&mut wire, keys).await?;
+        let wire = timeout(TO_CONNECT, dial(&endpoint.host, endpoint.port)).await;
+        let mut wire = wire.map_err(|_| unreachable("no answer"))??;
+        if exchange_keys(&mut wire, "ssh-ed25519").await? != keys.host_public {
+            return Err(rejected("its host key is not the one made for this run"));
+        }
         log_in(&mut wire, &endpoint.user, keys).await?;
         Ok(wire)
     };
@@ -32,8 +33,21 @@ pub(crate) async fn connect(endpoint: &Endpoint, keys: &Keys) -> Result<Wire, Tr
     })
 }
 
-async fn exchange_keys(wire: &mut Wire, keys: &Keys) -> Result<(), TransportError> {
-    let preferred = wire.session.method_pref(MethodType::HostKey, "ssh-ed25519");
+pub(crate) async fn dial(host: &str, port: u16) -> Result<Wire, TransportError> {
+    let opening = async {
+        let socket = TcpStream::connect((host, port)).await?;
+        socket.set_nodelay(true)?;
+        socket.into_std()
+    };
+    Wire::new(opening.await.map_err(|error| unreachable(&error.to_string()))?.into())
+}
+
+/// Returns the server's key, which is of the first of `algorithms` that it has.
+pub(crate) async fn exchange_keys(
+    wire: &mut Wire,
+    algorithms: &str,
+) -> Result<Vec<u8>, TransportError> {
+    let preferred = wire.session.method_pref(MethodType::HostKey, algorithms);
     preferred.map_err(|error| rejected(error.message()))?;
     // libssh2 skips whatever precedes a greeting, so the first bytes are judged here. Waiting for
     // them before our own greeting goes out would cost a round trip.
@@ -56,10 +70,10 @@ async fn exchange_keys(wire: &mut Wire, keys: &Keys) -> Result<(), TransportErro
         let read = !wire.is_sending();
         wire.wait(read, false).await;
     }
-    match wire.session.host_key() {
-        Some((key, _)) if key == keys.host_public => Ok(()),
-        _ => Err(rejected("its host key is not the one made for this run")),
-    }
+    wire.session
+        .host_key()
+        .map(|(key, _)| key.to_vec())
+        .ok_or_else(|| rejected("it has no host key"))
 }
 
 fn judge_greeting(bytes: &[u8]) -> Result<(), TransportError> {
@@ -94,10 +108,10 @@ fn failure(wire: &Wire, error: &ssh2::Error) -> TransportError {
     }
 }
 
-fn unreachable(cause: &str) -> TransportError {
+pub(crate) fn unreachable(cause: &str) -> TransportError {
     TransportError::Unreachable(cause.to_owned())
 }
 
-fn rejected(cause: &str) -> TransportError {
+pub(crate) fn rejected(cause: &str) -> TransportError {
     TransportError::Rejected(cause.to_owned())
 }

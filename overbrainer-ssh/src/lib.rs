@@ -2,9 +2,12 @@
 //!
 //! [`Ssh`] starts an sshd of its own on each pod and talks to it through libssh2. It needs no `ssh`
 //! program, agent or files on the client.
+//!
+//! [`Hosts`] is a provider and a transport for the user's own machines, which it reaches as `ssh` would.
 
 mod connection;
 mod handshake;
+mod hosts;
 mod keys;
 mod mesh;
 mod pipes;
@@ -16,6 +19,7 @@ use overbrainer_core::{Connection, Endpoint, Transport, TransportBoot, Transport
 use secrecy::SecretString;
 
 use crate::connection::SshConnection;
+pub use crate::hosts::Hosts;
 use crate::keys::Keys;
 
 /// Reaches pods over SSH, with a fresh client key and a pinned host key for each run.

@@ -12,7 +12,10 @@ mesh_prepare() (
   mesh_program ssh >/dev/null || ob_install openssh-client >/dev/null || ob_install openssh-clients || exit 1
   cd "$OB_MESH" && umask 077 && mesh_keys || exit 1
   mesh_program ssh >program
+  # An SSH config that gives each address its user, where the pods do not all have the same.
+  cat "$OB_SCRATCH/mesh_users" >users 2>/dev/null
   mkdir -p /run/sshd 2>/dev/null
+  # The command is forced on sh, since a login shell may be csh or fish.
   cat >config <<END
 HostKey "$OB_MESH/host"
 AuthorizedKeysFile "$OB_MESH/client.pub"
@@ -24,6 +27,7 @@ StrictModes no
 MaxStartups 256
 UseDNS no
 LogLevel ERROR
+ForceCommand exec /bin/sh -c 'eval "\$SSH_ORIGINAL_COMMAND"'
 END
   if grep -q persourcepenalties "$(mesh_program sshd)"; then echo "PerSourcePenalties no" >>config; fi
 )
@@ -34,7 +38,7 @@ mesh_listen() {
 
 mesh_run() {
   read -r ssh <"$OB_MESH/program"
-  "$ssh" -F /dev/null -T -p "$2" -i "$OB_MESH/client" -o IdentitiesOnly=yes -o IdentityAgent=none \
+  "$ssh" -F "$OB_MESH/users" -T -p "$2" -i "$OB_MESH/client" -o IdentitiesOnly=yes -o IdentityAgent=none \
     -o BatchMode=yes -o HostKeyAlias=overbrainer -o UserKnownHostsFile="\"$OB_MESH/known\"" \
     -o StrictHostKeyChecking=yes -o KexAlgorithms=curve25519-sha256 -o ConnectTimeout=10 \
     -o ServerAliveInterval=10 -o ServerAliveCountMax=6 -o LogLevel=ERROR -- "$1" "$3"

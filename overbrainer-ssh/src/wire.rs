@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::io;
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,7 +12,7 @@ use rustix::io::Errno;
 use rustix::net::{RecvFlags, Shutdown, recv, shutdown};
 use ssh2::{BlockDirections, ErrorCode, Session};
 use tokio::io::Interest;
-use tokio::net::TcpStream;
+use tokio::net::UnixStream;
 use tokio::time::{Instant, sleep_until};
 
 /// How long the pod may be quiet before it is asked for a sign of life.
@@ -28,7 +29,8 @@ const WOULD_BLOCK: ErrorCode = ErrorCode::Session(-37);
 
 pub(crate) struct Wire {
     pub session: Session,
-    socket: Arc<TcpStream>,
+    /// It may be a TCP socket. Tokio only watches it, which it does alike for both.
+    socket: Arc<UnixStream>,
     heard: Instant,
     /// When the present silence was first noticed. Patience counts from here, so that time in
     /// which nobody asked is not held against the pod.
@@ -38,9 +40,9 @@ pub(crate) struct Wire {
 }
 
 impl Wire {
-    pub fn new(socket: TcpStream) -> Result<Self, TransportError> {
-        socket.set_nodelay(true).map_err(lost)?;
-        let socket = Arc::new(socket);
+    /// A session on a connected, non-blocking stream socket.
+    pub fn new(socket: OwnedFd) -> Result<Self, TransportError> {
+        let socket = Arc::new(UnixStream::from_std(socket.into()).map_err(lost)?);
         let mut session = Session::new().map_err(lost)?;
         session.set_blocking(false);
         session.set_tcp_stream(socket.clone());
@@ -108,10 +110,10 @@ impl Wire {
             None if write => tick.min(self.heard + QUIET),
             None => self.heard + QUIET,
         };
-        let mut byte = [0];
+        let readable = || self.peek(&mut [0]).ok_or(io::ErrorKind::WouldBlock.into());
         // libssh2 uses the socket behind tokio's back, so readiness is confirmed, not trusted.
         tokio::select! {
-            _ = self.socket.peek(&mut byte), if read => {}
+            _ = self.socket.async_io(Interest::READABLE, readable), if read => {}
             _ = self.socket.async_io(Interest::WRITABLE, || writable(&self.socket)), if write => {}
             () = sleep_until(due) => {}
         }
@@ -140,7 +142,7 @@ impl Drop for Wire {
     }
 }
 
-fn writable(socket: &TcpStream) -> io::Result<()> {
+fn writable(socket: &UnixStream) -> io::Result<()> {
     let mut sockets = [PollFd::new(socket, PollFlags::OUT)];
     match poll(&mut sockets, Some(&Timespec::default()))? {
         0 => Err(io::ErrorKind::WouldBlock.into()),
