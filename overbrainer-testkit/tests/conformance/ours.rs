@@ -42,7 +42,7 @@ mod on_the_emulator {
         let theirs = cloud.add_foreign_pod("overbrainer-theirs-1", &[]).unwrap();
 
         let report = suite.check_provider().await.unwrap();
-        assert!(unchecked(&report).iter().all(|it| *it == Contract::Network), "{report}");
+        assert_eq!(unchecked(&report), [], "{report}");
         let left = Vec::from_iter(cloud.pods().into_iter().map(|pod| (pod.id, pod.status)));
         assert_eq!(left, [(theirs, PodStatus::Running)]);
     }
@@ -51,9 +51,10 @@ mod on_the_emulator {
     async fn ssh_keeps_the_contracts() {
         let (cloud, suite) = runpod();
         let link = cloud.clone();
-        let silence = move || link.ssh_fault(SshFault::Silence { new_connections_work: true });
+        // Silence takes a quarter of a minute to show, and `Ssh` has a test of its own for it.
+        let cut = move || [SshFault::Refuse, SshFault::Restore].into_iter().for_each(|fault| link.ssh_fault(fault));
 
-        let report = suite.cut_link_with(silence).check_transport().await.unwrap();
+        let report = suite.cut_link_with(cut).check_transport().await.unwrap();
         assert_eq!(unchecked(&report), [], "{report}");
         assert!(cloud.pods().is_empty());
     }
