@@ -1,7 +1,7 @@
 //! The checks of how pods reach each other: the transport's functions, and the provider's network.
 
 use anyhow::{Context, Result, bail, ensure};
-use futures_util::future::{join_all, try_join_all};
+use futures_util::future::try_join_all;
 use jiff::Timestamp;
 use overbrainer_core::{CreateError, Node, Offer, conformance as core};
 use secrecy::{ExposeSecret, SecretString};
@@ -74,6 +74,10 @@ pub(super) async fn functions(trial: &Trial<'_>, pod: &Pod) -> Result<()> {
         mesh.run(HERE, server.port, "cat; exit 7", &input).await?;
     ensure!(code == 7, "`mesh_run` returned {code} for `exit 7`: {}", shown(&errors));
     same_bytes("the output of `cat` under `mesh_run`", &output, &input)?;
+    // Pods that share a machine may need no server, and then have no port to guard.
+    if server.process.is_none() {
+        return server.stop(trial, pod).await;
+    }
 
     let stranger = Mesh::prepare(trial, pod, &trial.credentials()?, "probe.stranger").await?;
     let Output { code, output, .. } = stranger.run(HERE, server.port, "echo in", b"").await?;
@@ -96,10 +100,10 @@ pub(super) async fn network(trial: &Trial<'_>) -> Result<()> {
         offers => offers.unwrap_or_default(),
     };
     offers.retain(|offer| offer.network.is_some());
-    let offer = offers.first().context(Moot("no offer for two pods has a network"))?;
+    ensure!(!offers.is_empty(), Moot("no offer for two pods has a network"));
     let credentials = trial.credentials()?;
     ensure!(trial.suite.transport.mesh(&credentials)?.is_some(), Moot("the transport has no mesh"));
-    let pods = group(trial, offer, &credentials).await?;
+    let pods = group(trial, &offers, &credentials).await?;
 
     let join = async |pod| {
         Pod::booted(pod, trial).await?;
@@ -123,21 +127,38 @@ pub(super) async fn network(trial: &Trial<'_>) -> Result<()> {
         server.stop(trial, mesh.pod).await?;
         mesh.pod.vacate_volume(trial).await?;
     }
-    try_join_all(pods.iter().map(|pod| trial.delete(&pod.id))).await?;
-    join_all(pods.iter().map(|pod| trial.see_gone(&pod.id))).await.into_iter().collect()
+    disband(trial, &pods).await
 }
 
-async fn group(trial: &Trial<'_>, offer: &Offer, credentials: &SecretString) -> Result<Vec<Pod>> {
-    let ((group, marker), at, mut pods) = (core::identity(), Timestamp::now(), Vec::new());
-    for rank in 0..2 {
-        let identity = (format!("{group}-{rank}").as_str().into(), marker.clone());
-        let mut request = trial.request(identity, offer, credentials, at)?;
-        request.node = Some(Node::new(group.as_str(), rank, 2));
-        match trial.create(request, credentials).await {
-            Ok((pod, info)) => pods.push(pod.recognise("create", &info).map(|()| pod)?),
-            Err(CreateError::NoCapacity(cause)) => bail!("rank {rank} found no capacity: {cause}"),
-            Err(error) => bail!("`create` failed for rank {rank}: {error}"),
+/// Two pods of the first offer that has capacity for both.
+async fn group(
+    trial: &Trial<'_>,
+    offers: &[Offer],
+    credentials: &SecretString,
+) -> Result<Vec<Pod>> {
+    let mut refusals = Vec::new();
+    'offers: for offer in offers {
+        let ((group, marker), at, mut pods) = (core::identity(), Timestamp::now(), Vec::new());
+        for rank in 0..2 {
+            let identity = (format!("{group}-{rank}").as_str().into(), marker.clone());
+            let mut request = trial.request(identity, offer, credentials, at)?;
+            request.node = Some(Node::new(group.as_str(), rank, 2));
+            match trial.create(request, credentials).await {
+                Ok((pod, info)) => pods.push(pod.recognise("create", &info).map(|()| pod)?),
+                Err(CreateError::NoCapacity(cause)) => {
+                    refusals.push(cause);
+                    disband(trial, &pods).await?;
+                    continue 'offers;
+                }
+                Err(error) => bail!("`create` failed for rank {rank}: {error}"),
+            }
         }
+        return Ok(pods);
     }
-    Ok(pods)
+    bail!("no offer has capacity for two pods: {}", refusals.join("; "))
+}
+
+async fn disband(trial: &Trial<'_>, pods: &[Pod]) -> Result<()> {
+    try_join_all(pods.iter().map(|pod| trial.delete(&pod.id))).await?;
+    try_join_all(pods.iter().map(|pod| trial.see_gone(&pod.id))).await.map(drop)
 }

@@ -15,7 +15,7 @@
 //!
 //! A suite rents the cheapest pods that fit its job, at most two at a time, and they bill as any
 //! other. It touches no pod but those, and deletes them whether a check passes, fails, hangs or
-//! panics. If the test itself is killed, their watchdogs end them at the job's limit.
+//! panics. If the test itself is killed, those that can end themselves do so at the job's limit.
 
 mod contract;
 mod dialogue;

@@ -11,14 +11,18 @@ is_listening() {
 }
 
 # serve FIRST_PORT FUNCTION: starts `FUNCTION PORT` in the background, and prints "PORT PID" once
-# it listens.
+# it listens. The PID is `-` if the function succeeds at once, having nothing to serve.
 serve() {
   serve_port=$1
   while is_listening "$serve_port"; do serve_port=$((serve_port + 1)); done
   serve_log=$OB_SCRATCH/probe.server.$serve_port
   (exec </dev/null >"$serve_log" 2>&1; "$2" "$serve_port") &
   until is_listening "$serve_port"; do
-    kill -0 $! 2>/dev/null || { echo "$2 ended: $(cat "$serve_log")"; return 1; }
+    if ! kill -0 $! 2>/dev/null; then
+      wait $! && echo "$serve_port -" && return
+      echo "$2 ended: $(cat "$serve_log")"
+      return 1
+    fi
     sleep 0.05 2>/dev/null || sleep 1
   done
   echo "$serve_port $!"

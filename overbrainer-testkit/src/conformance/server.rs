@@ -11,7 +11,8 @@ const PORTS: &str = include_str!("ports.sh");
 #[derive(Clone, Copy)]
 pub(super) struct Server {
     pub port: u16,
-    process: u32,
+    /// `None` if nothing had to listen.
+    pub process: Option<u32>,
 }
 
 impl Server {
@@ -32,7 +33,7 @@ impl Server {
         ensure!(code == 0, "{}", shown(&[output, errors].concat()));
         let said = String::from_utf8_lossy(&output);
         let (port, process) = said.trim().split_once(' ').context("the server has no port")?;
-        let server = Self { port: port.parse()?, process: process.parse()? };
+        let server = Self { port: port.parse()?, process: process.parse().ok() };
         trial.made.borrow_mut().servers.push((pod.clone(), server));
         Ok(server)
     }
@@ -42,9 +43,11 @@ impl Server {
         let Self { port, process } = self;
         trial.made.borrow_mut().servers.retain(|(at, it)| (&at.id, it.port) != (&pod.id, port));
         let mut link = pod.connect(trial).await?;
-        // One that has ended by itself may have left its process id to another program.
-        let stop = format!("{PORTS}\n! is_listening {port} || kill -s TERM {process}; :");
-        pod.sh(&mut *link, &stop).await?;
+        if let Some(process) = process {
+            // One that has ended by itself may have left its process id to another program.
+            let stop = format!("{PORTS}\n! is_listening {port} || kill -s TERM {process}; :");
+            pod.sh(&mut *link, &stop).await?;
+        }
         let ask = format!("{PORTS}\nis_listening {port} || echo closed");
         let closed = async || {
             Ok(match pod.sh(&mut *link, &ask).await?.is_empty() {

@@ -56,7 +56,7 @@ impl<T: Transport> Transport for Flawed<T> {
     }
 
     fn mesh(&self, _: &SecretString) -> Result<Option<SecretString>, TransportError> {
-        let script = "mesh_prepare() { :; }; mesh_listen() { echo no sshd; }";
+        let script = "mesh_prepare() { :; }; mesh_listen() { echo no sshd; false; }";
         Ok((self.flaw == MeshDoesNotServe).then(|| script.into()))
     }
 

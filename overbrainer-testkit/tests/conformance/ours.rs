@@ -25,7 +25,7 @@ mod on_the_emulator {
 
     use overbrainer_runpod::Runpod;
     use overbrainer_ssh::Ssh;
-    use overbrainer_testkit::emulator::{Config, Emulator, PodStatus, Quota, SshFault};
+    use overbrainer_testkit::emulator::{Config, Emulator, Permission, PodStatus, Quota, SshFault};
 
     use super::*;
 
@@ -48,11 +48,28 @@ mod on_the_emulator {
     }
 
     #[tokio::test]
+    async fn an_instant_cluster_keeps_the_contract_of_a_network() {
+        let (cloud, suite) = runpod();
+        cloud.add_secret("watchdog", &cloud.add_key(Permission::ReadWrite));
+        let job =
+            "gpu = 'h200:8'\nproviders.runpod = { cluster = true, watchdog_secret = 'watchdog' }";
+        let others = Contract::ALL.iter().copied().filter(|it| *it != Contract::Network);
+
+        let report = suite.job(job.parse().unwrap()).skip(others).check_provider().await.unwrap();
+        assert!(report.kept.contains(&Contract::Network), "{report}");
+        assert!(cloud.pods().is_empty());
+    }
+
+    #[tokio::test]
     async fn ssh_keeps_the_contracts() {
         let (cloud, suite) = runpod();
         let link = cloud.clone();
         // Silence takes a quarter of a minute to show, and `Ssh` has a test of its own for it.
-        let cut = move || [SshFault::Refuse, SshFault::Restore].into_iter().for_each(|fault| link.ssh_fault(fault));
+        let cut = move || {
+            [SshFault::Refuse, SshFault::Restore]
+                .into_iter()
+                .for_each(|fault| link.ssh_fault(fault))
+        };
 
         let report = suite.cut_link_with(cut).check_transport().await.unwrap();
         assert_eq!(unchecked(&report), [], "{report}");
