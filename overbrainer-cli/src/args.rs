@@ -84,6 +84,8 @@ pub enum Command {
     Doctor,
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
+    /// Print a JSON Schema of the job file, for editors
+    Schema,
     /// Drive a run in the background
     #[command(hide = true)]
     Follow { run: String },

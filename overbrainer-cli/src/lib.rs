@@ -104,6 +104,7 @@ async fn dispatch(
         Command::Doctor => doctor::doctor(engine(), format).await,
         Command::Init => init::init(),
         Command::Completions { shell } => init::completions(shell),
+        Command::Schema => init::schema(),
         Command::Follow { run } => follower::follow(&engine()?, &run).await,
     }
 }

@@ -1,10 +1,11 @@
-//! `init` and `completions`: files to start from.
+//! `init`, `completions` and `schema`: files to start from.
 
 use std::fs::File;
 use std::io::{ErrorKind, Write};
 use std::path::Path;
 
 use clap::CommandFactory;
+use overbrainer_core::JobSpec;
 
 use crate::args::Cli;
 use crate::job::JOB_FILE;
@@ -38,5 +39,10 @@ pub fn completions(shell: clap_complete::Shell) -> Outcome {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "overbrainer", &mut script);
     print(String::from_utf8_lossy(&script));
+    Ok(0)
+}
+
+pub fn schema() -> Outcome {
+    print(format_args!("{:#}", JobSpec::schema()));
     Ok(0)
 }

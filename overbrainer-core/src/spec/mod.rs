@@ -4,6 +4,7 @@ mod config;
 mod file;
 mod gpu;
 mod keys;
+mod schema;
 mod values;
 
 use std::collections::BTreeMap;
