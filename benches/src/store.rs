@@ -29,7 +29,7 @@ pub async fn filled(folder: &Path, runs: usize) -> Result<(Engine, RunId)> {
     let engine = Engine::open_at(folder.join("home"))?;
     let run = complete(&engine, trivial_job(&project, &folder.join("out"))).await?;
     let columns =
-        "name, provider, created_at, results_dir, open, state, account, credentials, spec";
+        "name, provider, created_at, results_dir, open, state, crew, account, credentials, spec";
     let copy = format!(
         "WITH RECURSIVE copies (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM copies WHERE n < ?1)
          INSERT INTO runs (id, {columns})

@@ -45,12 +45,18 @@ pub enum Command {
         /// Which job of a sweep
         #[arg(long, value_name = "NUMBER")]
         job: Option<usize>,
+        /// Only that node's log, without its rank before each line
+        #[arg(long, value_name = "RANK", conflicts_with = "job")]
+        node: Option<u32>,
     },
     /// Stop a job, collect what it wrote and delete its pod, unless that is to be kept
     Cancel { run: String },
     /// Open a shell on a run's pod, in the job's folder
     Ssh {
         run: String,
+        /// Which of several nodes [default: the launcher, or else 0]
+        #[arg(long, value_name = "RANK")]
+        node: Option<u32>,
         /// Run this instead; a single word is taken as a shell script
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         command: Vec<String>,

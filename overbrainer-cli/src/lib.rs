@@ -17,6 +17,7 @@ use clap::error::{ContextKind, ContextValue, ErrorKind};
 use overbrainer_core::Engine;
 use overbrainer_runpod::Runpod;
 use overbrainer_ssh::{Hosts, Ssh};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::args::{Cli, Command, PodCommand};
 use crate::commands::{doctor, fleet, init, listings, plan, pods, runs, ssh, sweeps};
@@ -60,6 +61,13 @@ pub fn main(register: impl FnOnce(Engine) -> Engine) -> ExitCode {
         let level: tracing_subscriber::filter::LevelFilter = level;
         tracing_subscriber::fmt().with_max_level(level).with_writer(std::io::stderr).init();
     }
+    // Each pod takes a dozen connections, and macOS starts a process with 256 files.
+    let files = getrlimit(Resource::Nofile);
+    let enough = files.maximum.unwrap_or(u64::MAX).min(10_240);
+    let _ = setrlimit(
+        Resource::Nofile,
+        Rlimit { current: files.current.map(|now| now.max(enough)), ..files },
+    );
     let format = if cli.json { Format::Json } else { Format::Text };
     let outcome = tokio::runtime::Runtime::new().map_err(Problem::failed).and_then(|runtime| {
         let outcome = runtime.block_on(dispatch(cli.command, format, register));
@@ -88,11 +96,11 @@ async fn dispatch(
         Command::Plan(args) => plan::plan(&engine()?, args, format).await,
         Command::Fleet(command) => fleet::dispatch(&engine()?, command, format).await,
         Command::Attach { run } => runs::attach(&engine()?, &run, format).await,
-        Command::Logs { run, follow, job } => {
-            runs::logs(&engine()?, &run, follow, job, format).await
+        Command::Logs { run, follow, job, node } => {
+            runs::logs(&engine()?, &run, follow, job, node, format).await
         }
         Command::Cancel { run } => runs::cancel(&engine()?, &run, format).await,
-        Command::Ssh { run, command } => ssh::ssh(&engine()?, &run, &command).await,
+        Command::Ssh { run, node, command } => ssh::ssh(&engine()?, &run, node, &command).await,
         Command::Ls { all } => listings::ls(&engine()?, all, format),
         Command::Status { run } => listings::status(&engine()?, &run, format),
         Command::Offers(args) => listings::offers(&engine()?, &args, format).await,

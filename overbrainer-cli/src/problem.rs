@@ -1,7 +1,7 @@
 //! Errors as the user meets them: what happened, what it costs now, and what to do.
 
 use overbrainer_core::planner::Misfit;
-use overbrainer_core::{Error, ProviderError, SpecError};
+use overbrainer_core::{Error, ProviderError, Reason, SpecError};
 
 use crate::view::{Format, print_json, say};
 
@@ -20,11 +20,13 @@ pub struct Problem {
     /// What bills at the moment.
     pub cost: Option<String>,
     pub hint: Option<String>,
+    /// The error code of a run that failed.
+    pub reason: Option<Reason>,
 }
 
 impl Problem {
     pub fn new(code: u8, message: impl ToString) -> Self {
-        Self { code, message: message.to_string(), cost: None, hint: None }
+        Self { code, message: message.to_string(), cost: None, hint: None, reason: None }
     }
 
     pub fn failed(message: impl ToString) -> Self {
@@ -41,14 +43,14 @@ impl Problem {
 
     /// Prints it, and returns the exit code.
     pub fn report(self, format: Format) -> u8 {
-        let Self { code, message, cost, hint } = self;
+        let Self { code, message, cost, hint, reason } = self;
         say(format_args!("error: {message}"));
         cost.iter().for_each(say);
         hint.iter().for_each(|hint| say(format_args!("hint: {hint}")));
         if format == Format::Json {
             let at = jiff::Timestamp::now();
             print_json(
-                &serde_json::json!({"at": at, "event": "error", "message": message, "hint": hint, "exit_code": code}),
+                &serde_json::json!({"at": at, "event": "error", "code": reason, "message": message, "hint": hint, "exit_code": code}),
             );
         }
         code

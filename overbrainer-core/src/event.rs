@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::ids::{PodId, PodName, RunId};
+use crate::nodes::Muster;
 use crate::outcome::{JobEnd, Results};
 use crate::policy::Limit;
 use crate::sweep::SweepJob;
@@ -18,6 +19,9 @@ pub struct RunEvent {
     pub at: Timestamp,
     /// The run.
     pub run: RunId,
+    /// The rank that it is about, in a run of several nodes; none if it is about them all.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node: Option<u32>,
     /// What happened.
     #[serde(flatten)]
     pub event: Event,
@@ -30,6 +34,17 @@ pub struct RunEvent {
 pub enum Event {
     /// A pod moved on in its life.
     PodStatus(PodStatus),
+    /// More or fewer of the pods are up, or one waits for another reason.
+    Muster(Muster),
+    /// A pod was lost, and the job starts again on new ones.
+    Restarting {
+        /// Which restart it is, from 1.
+        restart: u32,
+        /// How many there may be.
+        of: u32,
+        /// What happened.
+        cause: String,
+    },
     /// The project is on the pod, and `setup` and `run` have been started.
     JobStarted,
     /// The job's last process has ended.
@@ -39,6 +54,7 @@ pub enum Event {
     /// A job of a sweep has moved on.
     Job(Box<SweepJob>),
     /// The job printed something. Chunks need not end with a line, but never split a character.
+    /// With several nodes they do, unless the line is very long or the last.
     Log {
         /// Where it printed to.
         stream: LogStream,
@@ -244,6 +260,7 @@ mod tests {
         let event = RunEvent {
             at: Timestamp::UNIX_EPOCH,
             run: "r".into(),
+            node: None,
             event: Event::PodStatus(status),
         };
         let json = r#"{"at":"1970-01-01T00:00:00Z","run":"r","event":"pod_status","status":"deleting","pod_id":"p","reason":"cost_cap"}"#;

@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::provider::Node;
+
 macro_rules! text_id {
     ($(#[$doc:meta])* $name:ident) => {
         $(#[$doc])*
@@ -40,7 +42,8 @@ text_id!(
     PodId
 );
 text_id!(
-    /// The name that we give a pod before it exists: `overbrainer-<run-id>-<attempt>`.
+    /// The name that we give a pod before it exists: `overbrainer-<run-id>-<attempt>`, and then
+    /// `-<rank>` for a node of a group.
     PodName
 );
 text_id!(
@@ -65,6 +68,16 @@ impl PodName {
     pub(crate) fn new(run: &RunId, attempt: u32) -> Self {
         Self(format!("overbrainer-{run}-{attempt}"))
     }
+
+    pub(crate) fn of(self, node: Option<&Node>) -> Self {
+        node.map_or(self.clone(), |node| Self(format!("{self}-{}", node.rank)))
+    }
+
+    /// The run whose pods have such names. Anyone can choose one, so it proves nothing.
+    pub(crate) fn run(&self) -> Option<RunId> {
+        let (run, numbers) = self.0.strip_prefix("overbrainer-")?.split_once('-')?;
+        numbers.splitn(2, '-').all(|number| number.parse::<u32>().is_ok()).then(|| run.into())
+    }
 }
 
 impl Marker {
@@ -75,8 +88,7 @@ impl Marker {
     /// The run that made a pod with this marker and `name`, if the two agree.
     pub(crate) fn owner_of(&self, name: &PodName) -> Option<RunId> {
         let (run, _) = self.0.split_once(':')?;
-        let attempt = name.0.strip_prefix(&format!("overbrainer-{run}-"))?;
-        attempt.parse::<u32>().is_ok().then(|| run.into())
+        name.run().filter(|named| named.0 == run)
     }
 }
 
@@ -89,6 +101,8 @@ mod tests {
         let run = RunId::random();
         let marker = Marker::random(&run);
         assert_eq!(marker.owner_of(&PodName::new(&run, 3)), Some(run.clone()));
+        let node = PodName::new(&run, 3).of(Some(&Node::new("", 1, 2)));
+        assert_eq!(marker.owner_of(&node), Some(run.clone()));
         assert_eq!(marker.owner_of(&PodName::new(&RunId::random(), 3)), None);
         assert_eq!(marker.owner_of(&format!("overbrainer-{run}-1-copy").as_str().into()), None);
     }

@@ -21,6 +21,7 @@
 //! # }
 //! ```
 
+mod conditions;
 mod engine;
 mod event;
 #[cfg(feature = "fuzzing")]
@@ -29,6 +30,7 @@ pub mod fuzzing;
 mod ids;
 mod lifecycle;
 mod local;
+mod nodes;
 mod offer;
 mod outcome;
 pub mod overview;
@@ -48,6 +50,7 @@ mod transport;
 mod units;
 mod workload;
 
+pub use conditions::{Condition, ConditionKind, Reason};
 #[cfg(feature = "conformance")]
 #[doc(hidden)]
 pub use engine::conformance;
@@ -58,6 +61,7 @@ pub use engine::{
 pub use event::{DeleteReason, Event, LogStream, PodStatus, Progress, RunEvent, Transfer};
 pub use ids::{Marker, PodId, PodName, RunId};
 pub use lifecycle::Mode;
+pub use nodes::{Muster, NodeStatus, Role, RoleCounts, WaitingNode};
 pub use offer::{Accelerators, Gpus, Needs, Network, Offer, Retention};
 pub use outcome::{EndCause, Failure, JobEnd, Obstacle, Results, Setback};
 
@@ -84,5 +88,5 @@ pub use units::{ParseError, Rate, Size, Usd, span};
 #[cfg(feature = "simulation")]
 pub mod simulation {
     pub use crate::policy::Orders;
-    pub use crate::workload::{Fault, Greeting, Session, Target, Task, Workload};
+    pub use crate::workload::{Fault, Greeting, Lineup, Seat, Session, Target, Task, Workload};
 }

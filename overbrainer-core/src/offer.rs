@@ -177,6 +177,15 @@ impl Offer {
         }
     }
 
+    /// How many processes of a job it is meant for: one for each GPU, or else one.
+    pub(crate) fn slots(&self) -> u32 {
+        self.gpus().map_or(1, |gpus| gpus.count.max(1))
+    }
+
+    pub(crate) fn is_indivisible(&self) -> bool {
+        self.network.as_ref().is_some_and(|network| network.indivisible)
+    }
+
     /// Compute and storage together.
     pub fn total_price(&self) -> Rate {
         self.price + self.storage_price

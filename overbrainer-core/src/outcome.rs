@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::conditions::Reason;
 use crate::event::DeleteReason;
 use crate::ids::PodName;
 use crate::policy::Limit;
@@ -39,7 +40,7 @@ pub enum EndCause {
     Idle,
     /// The user cancelled it.
     Cancelled,
-    /// It vanished without an exit code, as when its container restarts. It is never rerun.
+    /// It vanished without an exit code, as when its container restarts. Only `restarts` reruns it.
     Lost,
     /// Its provider took its pod away.
     Evicted,
@@ -55,6 +56,18 @@ impl JobEnd {
 }
 
 impl EndCause {
+    /// For a job that did not succeed.
+    pub(crate) fn reason(self) -> Reason {
+        match self {
+            Self::Exited | Self::SetupFailed | Self::DiskFull => Reason::JobFailed,
+            Self::OutOfMemory => Reason::OutOfMemory,
+            Self::Deadline | Self::CostCap | Self::Idle => Reason::LimitReached,
+            Self::Cancelled => Reason::Cancelled,
+            Self::Lost | Self::Peer => Reason::PodLost,
+            Self::Evicted => Reason::Evicted,
+        }
+    }
+
     pub(crate) fn limit(self) -> Option<Limit> {
         match self {
             Self::Deadline => Some(Limit::Deadline),
@@ -79,10 +92,11 @@ impl fmt::Display for JobEnd {
             EndCause::Idle => return f.write_str("the job was stopped by `idle_timeout`"),
             EndCause::Cancelled => return f.write_str("the job was cancelled"),
             EndCause::Evicted => "the job's pod was evicted",
-            EndCause::Peer => return f.write_str("the job was stopped along with its group"),
-            EndCause::Lost => {
-                "the job was lost, as its container was restarted or stopped; it was not run again"
+            EndCause::Peer => {
+                return f
+                    .write_str("the job was stopped, as another node had ended or gone silent");
             }
+            EndCause::Lost => "the job was lost, as its container was restarted or stopped",
         })?;
         self.exit_code.map_or(Ok(()), |code| write!(f, " (exit code {code})"))
     }
@@ -98,6 +112,16 @@ pub struct Results {
     /// True if they were verified against the pod's final state. False for copies made while the
     /// job ran, which are all that is left if its pod is lost.
     pub complete: bool,
+}
+
+impl Results {
+    pub(crate) fn plus(self, other: Self) -> Self {
+        Self {
+            files: self.files + other.files,
+            bytes: self.bytes.saturating_add(other.bytes),
+            complete: self.complete && other.complete,
+        }
+    }
 }
 
 /// An offer that was tried in vain.
@@ -157,10 +181,30 @@ pub enum Failure {
     PodLost(Option<Limit>),
 }
 
+impl Failure {
+    /// Its error code.
+    pub fn reason(&self) -> Reason {
+        match self {
+            Self::NoPod(setbacks) if setbacks.iter().all(|setback| !setback.rented) => {
+                Reason::InsufficientResources
+            }
+            Self::NoPod(_) | Self::Boot { .. } => Reason::PodFailed,
+            Self::Provider(_) | Self::Launch(_) => Reason::LaunchFailed,
+            Self::NameTaken { .. } => Reason::NameTaken,
+            Self::Limit(_) | Self::PodLost(Some(_)) => Reason::LimitReached,
+            Self::Interrupted | Self::Removed => Reason::Cancelled,
+            Self::PodLost(None) => Reason::PodLost,
+        }
+    }
+}
+
 fn describe_setbacks(setbacks: &[Setback]) -> String {
     let rented = setbacks.iter().any(|setback| setback.rented);
-    let mut text =
-        String::from(if rented { "no pod got ready" } else { "no capacity for any pod that fits" });
+    let mut text = String::from(if rented {
+        "pod failed: a pod died or did not get ready"
+    } else {
+        "insufficient resources: no capacity for any pod that fits"
+    });
     for same in setbacks.chunk_by(|a, b| a.reason == b.reason) {
         let types: Vec<_> = same.iter().map(|setback| setback.gpu_type.as_str()).collect();
         text += &format!("\n  {}: {}", types.join(", "), same[0].reason);
@@ -191,6 +235,9 @@ pub enum Obstacle {
     /// The provider could not be asked, but the pod's watchdog has been told to delete it.
     #[error("{0}; its watchdog has been told to delete it")]
     LeftToWatchdog(String),
+    /// The job is to be restarted, and this secret of it is not in the environment.
+    #[error("the job cannot be restarted from here, as the secret `{0}` is not set")]
+    MissingSecret(String),
     /// The pod cannot be seen, but it was made with other credentials or at another endpoint.
     #[error("the pod was made with another API key or endpoint, and cannot be seen with this one")]
     OtherAccount,

@@ -234,6 +234,13 @@ pub struct Waiting {
     pub message: String,
 }
 
+impl std::fmt::Display for Waiting {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let colon = if self.message.is_empty() { "" } else { ": " };
+        write!(f, "{}{colon}{}", self.reason, self.message)
+    }
+}
+
 impl PodInfo {
     /// A pod of which nothing else is known.
     pub fn new(id: PodId, name: PodName, marker: Option<Marker>, state: PodState) -> Self {

@@ -1,12 +1,15 @@
 //! A run at a glance.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::conditions::Condition;
 use crate::ids::{PodId, PodName, RunId};
+use crate::nodes::{NodeStatus, Role, RoleCounts};
 use crate::outcome::{Failure, JobEnd, Obstacle, Results};
 use crate::policy::Limits;
 use crate::units::{Rate, Usd, seconds};
@@ -32,7 +35,7 @@ pub struct RunStatus {
     pub driven: bool,
     /// Whether a pod of it may still exist, or its results are yet to be collected.
     pub open: bool,
-    /// Its present pod, or else its last.
+    /// Its present pod, or else its last. Of several, it is one that still exists, if any does.
     pub pod: Option<PodSummary>,
     /// What its pods cost at present, compute and storage.
     pub cost_per_hour: Rate,
@@ -43,7 +46,7 @@ pub struct RunStatus {
     pub estimated_spend: Usd,
     /// Its limits.
     pub limits: Limits,
-    /// When the present pod's compute billing ends at the latest.
+    /// When its pods' compute billing ends at the latest.
     pub deadline: Option<Timestamp>,
     /// How the job ended.
     pub job: Option<JobEnd>,
@@ -55,6 +58,16 @@ pub struct RunStatus {
     pub failure: Option<Failure>,
     /// Why it cannot go on for now.
     pub obstacle: Option<Obstacle>,
+    /// What holds for it, oldest first.
+    pub conditions: Vec<Condition>,
+    /// How its nodes stand, for each role that it has.
+    pub roles: BTreeMap<Role, RoleCounts>,
+    /// Its present nodes, by rank. Those that have not been asked for yet are missing.
+    pub nodes: Vec<NodeStatus>,
+    /// Of several nodes, the one that was lost, or else the first to fail.
+    pub failed_node: Option<u32>,
+    /// How often its job has been restarted.
+    pub restarts: u32,
 }
 
 impl RunStatus {
@@ -62,6 +75,17 @@ impl RunStatus {
     pub fn succeeded(&self) -> bool {
         self.job.is_some_and(JobEnd::is_success)
             && self.results.is_some_and(|results| results.complete)
+    }
+
+    /// The same, as if the node with that pod were its only one.
+    pub(crate) fn seen_from(self, pod: &PodId) -> Self {
+        let holds_it = |node: &&NodeStatus| node.pod.as_ref().is_some_and(|own| own.id == *pod);
+        match self.nodes.iter().find(holds_it).cloned() {
+            Some(NodeStatus { phase, pod, job, results, .. }) => {
+                Self { phase, pod, job, results, ..self }
+            }
+            None => self,
+        }
     }
 
     /// Whether a driver in [`Mode::Background`](crate::Mode::Background) would have work to do.
@@ -100,6 +124,8 @@ pub enum RunPhase {
     Resuming,
     /// Its pod is being deleted.
     Deleting,
+    /// It has no pod, and its job is to start again.
+    Restarting,
     /// It is over.
     Done,
 }

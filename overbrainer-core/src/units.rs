@@ -134,6 +134,12 @@ impl Rate {
         Usd(u64::try_from(micros).unwrap_or(u64::MAX))
     }
 
+    /// Its part of `amount`, as a part of the rate `whole`, rounded down.
+    pub(crate) fn share(self, whole: Self, amount: Usd) -> Usd {
+        let part = (u128::from(amount.0) * u128::from(self.0.0)).checked_div(whole.0.0.into());
+        part.and_then(|part| part.try_into().ok()).map_or(amount, Usd)
+    }
+
     /// How long `amount` lasts, rounded down; `None` when nothing is charged.
     pub(crate) fn buys(self, amount: Usd) -> Option<Duration> {
         let millis = (u128::from(amount.0) * MILLIS_PER_HOUR).checked_div(self.0.0.into())?;

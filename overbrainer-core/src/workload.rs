@@ -6,16 +6,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
 
 use crate::event::DeleteReason;
-use crate::ids::RunId;
-use crate::outcome::{JobEnd, Results};
+use crate::ids::{PodName, RunId};
+use crate::outcome::{EndCause, JobEnd, Results};
 use crate::policy::Orders;
 use crate::provider::{Endpoint, Site};
 use crate::spec::JobSpec;
 use crate::transport::TransportError;
 
-/// One run's job, with its project, its secrets and its results folder.
+/// One node's part of a run's job, with its project, its secrets and its results folder.
 #[async_trait]
 pub trait Workload: Send + Sync {
     /// Makes contact with a pod.
@@ -34,14 +35,17 @@ pub trait Session: Send + Sync {
     /// Puts the project in place, failing early if that cannot be done in `time_left`.
     async fn upload(&self, time_left: Option<Duration>) -> Result<(), Fault>;
 
-    /// Starts the job, unless it ever was.
-    async fn start(&self) -> Result<(), Fault>;
+    /// Tells the watchdog that the client is still there.
+    async fn beat(&self) -> Result<(), Fault>;
+
+    /// Starts the job, unless it ever was. A node of a group is told of the others.
+    async fn start(&self, group: Option<&Lineup>) -> Result<(), Fault>;
 
     /// Follows the job to its end, telling `backlog` how long its outputs would take to download.
     async fn watch(&self, backlog: &(dyn Fn(Duration) + Sync)) -> Result<JobEnd, Fault>;
 
-    /// Winds the job down.
-    async fn cancel(&self) -> Result<(), Fault>;
+    /// Winds the job down, for that cause unless it is being wound down already.
+    async fn cancel(&self, cause: EndCause) -> Result<(), Fault>;
 
     /// Downloads and verifies the log and outputs of a job that has ended, and syncs them to disk.
     async fn collect(&self) -> Result<Results, Fault>;
@@ -57,6 +61,35 @@ pub trait Session: Send + Sync {
     fn run_time(&self) -> Option<Duration> {
         None
     }
+
+    /// The pod's age when `run` ended, once it has been seen to.
+    fn ended_at(&self) -> Option<Duration> {
+        None
+    }
+}
+
+/// The nodes of a job, as one of them is told.
+#[derive(Debug, Clone)]
+pub struct Lineup {
+    /// Its own rank.
+    pub rank: u32,
+    /// Every node, by rank.
+    pub seats: Vec<(Seat, Site)>,
+    /// The only rank that runs the command, if not all do.
+    pub launcher: Option<u32>,
+    /// Whether no pod can end without ending the others.
+    pub is_indivisible: bool,
+}
+
+/// Where one node of a job is.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Seat {
+    /// Its pod.
+    pub pod: PodName,
+    /// Where the others reach it.
+    pub address: String,
+    /// How many of the job's processes it takes; 0 for a launcher without GPUs.
+    pub slots: u32,
 }
 
 /// One attempt at a job of a sweep.
@@ -85,6 +118,8 @@ pub struct Target {
     pub site: Site,
     /// Whether the site is on a network volume.
     pub on_volume: bool,
+    /// How many of the job's processes it takes.
+    pub slots: u32,
     /// The time since its create call.
     pub age: Duration,
     /// Whether to wait for the watchdog's proof of access and for the check of the GPUs.

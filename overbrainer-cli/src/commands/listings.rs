@@ -6,7 +6,7 @@ use serde_json::json;
 use crate::args::OffersArgs;
 use crate::problem::Outcome;
 use crate::view::{
-    Format, local_time, or_dash, print, print_json, say, summary, sweep, table, verdict,
+    Format, local_time, nodes, or_dash, print, print_json, say, summary, sweep, table, verdict,
 };
 
 const RECENT: usize = 20;
@@ -19,7 +19,7 @@ pub fn ls(engine: &Engine, all: bool, format: Format) -> Outcome {
             run.id.to_string(),
             or_dash(run.sweep.as_ref().map(|sweep| format!("(in {sweep})")).or(run.name.clone())),
             summary::state(run),
-            or_dash(run.pod.as_ref().map(|pod| &pod.gpu)),
+            or_dash(summary::hardware(run)),
             local_time(run.created_at).to_string(),
             span(run.billed),
             run.estimated_spend.to_string(),
@@ -67,6 +67,7 @@ pub fn status(engine: &Engine, run: &str, format: Format) -> Outcome {
             run.id
         ));
     }
+    print(format_args!("\n{}", nodes::tables(&run)));
     Ok(0)
 }
 
@@ -81,6 +82,7 @@ pub(super) fn offer_json(offer: &Offer) -> serde_json::Value {
         "price": offer.price,
         "storage_price": offer.storage_price,
         "in_stock": offer.in_stock,
+        "data_center": offer.network.as_ref().map(|network| &network.place),
     })
 }
 

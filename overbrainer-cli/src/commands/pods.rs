@@ -25,6 +25,7 @@ fn pod_table(pods: &[FoundPod]) -> String {
             Standing::Unattended => "unattended",
             Standing::Leftover => "left over",
             Standing::Unrecorded => "not on record here",
+            Standing::Namesake => "not ours, despite its name",
             _ => "not ours",
         };
         let FoundPod { pod, provider, .. } = found;
@@ -140,5 +141,13 @@ pub async fn gc(engine: &Engine, force: bool, format: Format) -> Outcome {
         }
     }
     is_whole(engine, &cleanup.left)?;
-    blocked.map_or(Ok(0), Err)
+    let namesake = cleanup.namesakes.first().map(|FoundPod { pod, provider, .. }| {
+        let (id, name) = (&pod.id, &pod.name);
+        Problem::failed(format_args!(
+            "pod {id} has the name {name} but not its run's marker, so it is not ours and was left alone"
+        ))
+        .cost(format_args!("It bills {}.", pod.cost_per_hour()))
+        .hint(format_args!("rename or delete it at {provider}"))
+    });
+    blocked.or(namesake).map_or(Ok(0), Err)
 }

@@ -1,7 +1,9 @@
 //! `run`, `attach`, `cancel` and `logs`.
 
 use jiff::Timestamp;
-use overbrainer_core::{Engine, Error, Failure, Mode, Obstacle, Offer, Plan, RunPhase, RunStatus};
+use overbrainer_core::{
+    Engine, Error, Failure, Mode, Obstacle, Offer, Plan, RunId, RunPhase, RunStatus,
+};
 use serde_json::json;
 
 use super::session::{Parting, Session, goes_on};
@@ -56,7 +58,14 @@ fn plan_lines(plan: &Plan) -> Vec<String> {
         } else {
             format!("; {} to fall back on", count(others.len() as u64, "other"))
         };
-        lines.push(format!("pod        {best}{price}{others}"));
+        lines.push(match (&best.network, plan.nodes()) {
+            (Some(network), nodes) if best.bills() => {
+                format!("pods       {nodes} in {}, each {best}{price}{others}", network.place)
+            }
+            (Some(_), nodes) => format!("pods       {nodes} on {best}{price}{others}"),
+            (None, _) => format!("pod        {best}{price}{others}"),
+        });
+        lines.extend(plan.launcher().map(|own| format!("launcher   {own} at {}", own.price)));
     }
     if plan.offers().iter().any(Offer::bills) {
         lines.push(
@@ -76,6 +85,8 @@ fn show_plan(plan: &Plan, format: Format) {
         }
         Format::Json => print_json(&json!({
             "offers": Vec::from_iter(plan.offers().iter().map(super::listings::offer_json)),
+            "nodes": plan.nodes(),
+            "launcher": plan.launcher().map(super::listings::offer_json),
             "upload_files": plan.upload_files(),
             "upload_bytes": plan.upload_size(),
             "max_cost_usd": plan.max_cost(),
@@ -124,6 +135,7 @@ pub async fn logs(
     run: &str,
     follow: bool,
     job: Option<usize>,
+    node: Option<u32>,
     format: Format,
 ) -> Outcome {
     let id = engine.find(run)?;
@@ -141,6 +153,7 @@ pub async fn logs(
         }
         _ => {}
     }
+    check_rank(engine, &id, node)?;
     let status = engine.status(&id)?;
     let is_unfollowed =
         !status.driven && matches!(status.phase, RunPhase::Running | RunPhase::Collecting);
@@ -151,13 +164,26 @@ pub async fn logs(
     }
     let observer = follow.then(|| engine.observe(&id)).transpose()?;
     let events = observer.as_ref().map_or_else(|| engine.history(&id), |run| Ok(run.events()))?;
-    Stream::new(&id, format, Show::Log).spawn(events, || None).await.map_err(Problem::failed)?;
+    Stream::new(&id, format, Show::Log(node))
+        .spawn(events, || None)
+        .await
+        .map_err(Problem::failed)?;
     if is_behind {
         say(format_args!(
             "note: the pod may hold more of the log; `overbrainer attach {id}` fetches it"
         ));
     }
     Ok(0)
+}
+
+pub(super) fn check_rank(engine: &Engine, id: &RunId, node: Option<u32>) -> Result<(), Problem> {
+    match (node, engine.job(id)?.pods()) {
+        (Some(rank), pods) if rank >= pods => {
+            let message = format!("run {id} has no node {rank}; its last is node {}", pods - 1);
+            Err(Problem::new(BAD_USAGE, message))
+        }
+        _ => Ok(()),
+    }
 }
 
 pub(super) fn show_end(status: &RunStatus, format: Format) {

@@ -155,7 +155,9 @@ impl Session {
             let id = id.clone();
             // A worker's own start is only that of `setup`.
             let is_start = move |next: &RunEvent| {
-                next.run == id && matches!(next.event, Event::JobStarted | Event::Job(_))
+                next.run == id
+                    && next.node.is_none()
+                    && matches!(next.event, Event::JobStarted | Event::Job(_))
             };
             helpers.spawn(async move {
                 while events.next().await.is_some_and(|next| !is_start(&next)) {}

@@ -43,8 +43,9 @@ fn terminal() -> io::Result<(Terminal, RawMode)> {
     ))
 }
 
-pub async fn ssh(engine: &Engine, run: &str, words: &[String]) -> Outcome {
+pub async fn ssh(engine: &Engine, run: &str, node: Option<u32>, words: &[String]) -> Outcome {
     let id = engine.find(run)?;
+    super::runs::check_rank(engine, &id, node)?;
     let command = match words {
         [] => None,
         [script] => Some(script.clone()),
@@ -61,8 +62,9 @@ pub async fn ssh(engine: &Engine, run: &str, words: &[String]) -> Outcome {
         std::fs::File::from(io::stdout().as_fd().try_clone_to_owned().map_err(Problem::failed)?);
     let (input, output, errors) =
         (&mut tokio::io::stdin(), &mut tokio::fs::File::from(stdout), &mut tokio::io::stderr());
-    let code =
-        engine.shell(&id, command.as_deref(), Streams { input, output, errors, terminal }).await;
+    let code = engine
+        .shell_on(&id, node, command.as_deref(), Streams { input, output, errors, terminal })
+        .await;
     let _ = tokio::join!(output.flush(), errors.flush());
     Ok(u8::try_from(code?).unwrap_or(FAILED))
 }

@@ -119,7 +119,7 @@ pub async fn logs(
         say(format_args!("note: job {number} has not been started"));
     }
     let log = engine.job_log(id, number, follow)?;
-    Stream::new(id, format, Show::Log)
+    Stream::new(id, format, Show::Log(None))
         .spawn(log.events(), || None)
         .await
         .map_err(Problem::failed)?;

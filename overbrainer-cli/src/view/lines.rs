@@ -9,6 +9,8 @@ use super::{count, local_time};
 pub fn describe(event: &Event, is_own: bool) -> Option<String> {
     Some(match event {
         Event::PodStatus(status) => describe_pod(status),
+        Event::Muster(muster) => super::nodes::muster(muster),
+        Event::Restarting { restart, of, cause } => format!("restart {restart} of {of}: {cause}"),
         Event::Job(job) => return super::sweep::describe(job),
         Event::Notice { message } => format!("note: {message}"),
         Event::JobEnded(end) if !is_own && end.cause == EndCause::SetupFailed => end.to_string(),

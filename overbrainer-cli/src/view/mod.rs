@@ -2,6 +2,7 @@
 
 pub mod lines;
 pub mod live;
+pub mod nodes;
 pub mod stream;
 pub mod summary;
 pub mod sweep;

@@ -19,7 +19,8 @@ const PROGRESS_PAUSE: Duration = Duration::from_secs(1);
 #[derive(Clone, Copy, PartialEq)]
 pub enum Show {
     Everything,
-    Log,
+    /// The log of one node, as it is, or else that of all, with ranks where there are several.
+    Log(Option<u32>),
     /// What happens from that time on.
     Since(Timestamp),
 }
@@ -37,7 +38,8 @@ pub struct Stream {
 
 impl Stream {
     pub fn new(id: &RunId, format: Format, show: Show) -> Self {
-        let is_live = format == Format::Text && show != Show::Log && io::stderr().is_terminal();
+        let is_live =
+            format == Format::Text && !matches!(show, Show::Log(_)) && io::stderr().is_terminal();
         let stdout_is_terminal = io::stdout().is_terminal();
         Self {
             id: id.clone(),
@@ -68,7 +70,7 @@ impl Stream {
             tokio::select! {
                 event = events.next() => match event.map(|event| self.show(event)) {
                     None => break,
-                    Some(Err(_)) if self.show == Show::Log => return,
+                    Some(Err(_)) if matches!(self.show, Show::Log(_)) => return,
                     // A run goes on when its output has nowhere to go.
                     Some(_) => {}
                 },
@@ -80,14 +82,15 @@ impl Stream {
                 }
             }
         }
-        if self.show != Show::Log {
+        if !matches!(self.show, Show::Log(_)) {
             self.begin_line();
         }
     }
 
     fn show(&mut self, event: RunEvent) -> io::Result<()> {
         match (self.show, &event.event) {
-            (Show::Log, Event::Log { .. }) | (Show::Everything, _) => {}
+            (Show::Log(Some(rank)), _) if event.node.unwrap_or(0) != rank => return Ok(()),
+            (Show::Log(_), Event::Log { .. }) | (Show::Everything, _) => {}
             (Show::Since(time), _) if event.at >= time => {}
             _ => return Ok(()),
         }
@@ -106,19 +109,26 @@ impl Stream {
                 write_json(lines.map(|text| RunEvent {
                     at: event.at,
                     run: event.run.clone(),
+                    node: event.node,
                     event: line(text),
                 }))?;
             }
             (Format::Json, _) => write_json([event])?,
-            (Format::Text, Event::Log { stream, text }) => self.pass_on(*stream, text)?,
+            (Format::Text, Event::Log { stream, text }) => {
+                match event.node.filter(|_| !matches!(self.show, Show::Log(Some(_)))) {
+                    Some(rank) => self.pass_on(*stream, &ranked(rank, text))?,
+                    None => self.pass_on(*stream, text)?,
+                }
+            }
             (Format::Text, Event::Progress(progress)) => {
                 self.live.iter_mut().for_each(|live| live.progress = Some(*progress))
             }
             (Format::Text, other) => {
                 if let Some(line) = lines::describe(other, event.run == self.id) {
+                    let node = event.node.map(|rank| format!("node {rank}: ")).unwrap_or_default();
                     self.begin_line();
                     say(format_args!(
-                        "[{}] {}",
+                        "[{}] {node}{}",
                         local_time(event.at),
                         line.replace(char::is_control, " ")
                     ));
@@ -145,6 +155,22 @@ impl Stream {
             say("");
         }
     }
+}
+
+/// A node's lines, each with its rank. A progress bar that returns to the start of its line keeps
+/// doing so, and any other text is ended, so that the next node's does not run on from it.
+fn ranked(rank: u32, text: &[u8]) -> Vec<u8> {
+    let (mut lines, prefix) = (Vec::new(), format!("[{rank}] "));
+    for line in text.split_inclusive(|byte| b"\n\r".contains(byte)) {
+        if !lines.ends_with(b"\r") || line != b"\n" {
+            lines.extend(prefix.as_bytes());
+        }
+        lines.extend(line);
+    }
+    if !lines.ends_with(b"\n") && !lines.ends_with(b"\r") {
+        lines.push(b'\n');
+    }
+    lines
 }
 
 fn write_json(events: impl IntoIterator<Item = RunEvent>) -> io::Result<()> {

@@ -6,7 +6,7 @@ use overbrainer_core::{
     EndCause, Engine, JobEnd, PodFate, Rate, RunPhase, RunStatus, Size, Usd, span,
 };
 
-use super::{count, local_time, near_here, say};
+use super::{count, local_time, near_here, nodes, say};
 
 /// A word or two for how a job ended.
 pub fn ending(end: JobEnd) -> String {
@@ -14,6 +14,8 @@ pub fn ending(end: JobEnd) -> String {
         (EndCause::Exited, Some(0)) => "succeeded".into(),
         (EndCause::Deadline | EndCause::CostCap | EndCause::Idle, _) => "limit reached".into(),
         (EndCause::Cancelled, _) => "cancelled".into(),
+        (EndCause::Evicted, _) => "evicted".into(),
+        (EndCause::Peer, _) => "stopped".into(),
         (_, Some(code)) => format!("exit {code}"),
         (_, None) => "lost".into(),
     }
@@ -32,18 +34,29 @@ pub fn state(run: &RunStatus) -> String {
     }
 }
 
+/// What it runs on, as in `3 nodes of NVIDIA A40`.
+pub fn hardware(run: &RunStatus) -> Option<String> {
+    let nodes =
+        if run.nodes.len() > 1 { format!("{} nodes of ", run.nodes.len()) } else { String::new() };
+    Some(nodes + &run.pod.as_ref()?.gpu)
+}
+
 /// The receipt: GPU, billed time, cost, and where the results are.
 pub fn receipt(run: &RunStatus) -> String {
     let name = run.name.as_ref().map(|name| format!(" ({name})")).unwrap_or_default();
     let mut text = format!("run {}{name}: {}", run.id, state(run));
     let mut row = |label: &str, value: String| _ = write!(text, "\n  {label:<8} {value}");
     if let Some(end) = run.job.filter(|_| !run.succeeded()) {
-        row("job", end.to_string());
+        let node = run.failed_node.map(|rank| format!("node {rank}: ")).unwrap_or_default();
+        row("job", format!("{node}{end}"));
+    }
+    if run.restarts > 0 {
+        row("restarts", run.restarts.to_string());
     }
     if let Some(pod) = &run.pod {
         let price =
             if pod.price > Rate::FREE { format!(" at {}", pod.price) } else { String::new() };
-        row("on", format!("{}{price}", pod.gpu));
+        row("on", hardware(run).unwrap_or_default() + &price);
         let cost = if run.estimated_spend > Usd::ZERO {
             format!("about {}", run.estimated_spend)
         } else {
@@ -61,8 +74,12 @@ pub fn receipt(run: &RunStatus) -> String {
             .map(|time| format!(", until {} at the latest", local_time(time)))
             .unwrap_or_default();
         row(
-            "pod",
+            if run.nodes.len() > 1 { "pods" } else { "pod" },
             match pod.state {
+                _ if run.nodes.len() > 1 && run.cost_per_hour > Rate::FREE => {
+                    format!("{}; together they bill {}{end}", nodes::fates(run), run.cost_per_hour)
+                }
+                _ if run.nodes.len() > 1 => nodes::fates(run),
                 PodFate::Running => format!("{} bills {}{end}", pod.id, run.cost_per_hour),
                 PodFate::Parked => {
                     format!("{} is parked; its disk bills {}", pod.id, run.cost_per_hour)
@@ -92,6 +109,9 @@ pub fn receipt(run: &RunStatus) -> String {
 pub fn cost_now(run: &RunStatus) -> String {
     let (rate, spent) = (run.cost_per_hour, run.estimated_spend);
     match run.pod.as_ref().map(|pod| pod.state) {
+        _ if run.nodes.len() > 1 && rate > Rate::FREE => {
+            format!("Its pods ({}) bill {rate} (about {spent} so far).", nodes::fates(run))
+        }
         Some(PodFate::Running) if rate > Rate::FREE => {
             let end = run
                 .deadline
@@ -106,7 +126,7 @@ pub fn cost_now(run: &RunStatus) -> String {
         _ if run.phase == RunPhase::Parked => {
             "No pod is billing; the job's files wait on the volume.".into()
         }
-        Some(PodFate::Deleted) | None if run.open => {
+        Some(PodFate::Deleted) | None if run.open && run.phase != RunPhase::Restarting => {
             "A create call may have made a pod that has not shown up yet.".into()
         }
         _ if spent > Usd::ZERO => format!("Nothing is billing now. The run cost about {spent}."),

@@ -1,6 +1,8 @@
 //! Turns the way that a run ended into an exit code, or a problem with its remedy.
 
-use overbrainer_core::{DeleteReason, EndCause, Failure, JobEnd, Obstacle, RunStatus};
+use overbrainer_core::{
+    ConditionKind, DeleteReason, EndCause, Failure, JobEnd, Obstacle, Reason, RunStatus,
+};
 
 use super::summary::cost_now;
 use crate::problem::{FAILED, INTERRUPTED, LIMIT, Problem};
@@ -10,6 +12,7 @@ pub fn job_code(end: Option<JobEnd>) -> u8 {
     match end.map(|end| (end.cause, end.exit_code)) {
         Some((EndCause::Deadline | EndCause::CostCap | EndCause::Idle, _)) => LIMIT,
         Some((EndCause::Cancelled, _)) => INTERRUPTED,
+        Some((EndCause::Peer, _)) => FAILED,
         Some((_, Some(code))) => u8::try_from(code).unwrap_or(FAILED),
         Some((_, None)) | None => FAILED,
     }
@@ -25,6 +28,7 @@ pub fn obstacle(run: &RunStatus) -> Option<Problem> {
             Problem { code: LIMIT, ..problem }.hint(format_args!("`overbrainer attach {id}` starts a pod for just as long as the download takes"))
         }
         Obstacle::Unconfirmed(_) | Obstacle::LeftToWatchdog(_) => problem.hint("`overbrainer gc` looks again"),
+        Obstacle::MissingSecret(name) => problem.hint(format_args!("run `export {name}=...` and `overbrainer attach {id}`, or `overbrainer cancel {id}`")),
         Obstacle::OtherAccount => {
             problem.hint(format_args!("use that key again; if you know that the pod is gone, run `overbrainer pod rm {id} --forget`"))
         }
@@ -35,12 +39,16 @@ pub fn obstacle(run: &RunStatus) -> Option<Problem> {
 /// Why a run ended without its results.
 pub fn failure(run: &RunStatus) -> Option<Problem> {
     let failure = run.failure.as_ref()?;
-    let problem = Problem::failed(failure).cost(cost_now(run));
+    let failed = run.conditions.iter().find(|condition| condition.kind == ConditionKind::Failed);
+    let mut problem =
+        Problem::failed(failed.map_or(failure.to_string(), |failed| failed.message.clone()))
+            .cost(cost_now(run));
+    problem.reason = Some(failed.map_or(failure.reason(), |failed| failed.reason));
     Some(match failure {
         Failure::Interrupted | Failure::Removed => Problem { code: INTERRUPTED, ..problem },
         Failure::Limit(_) => Problem { code: LIMIT, ..problem }.hint("the limits also count the pod's boot and the upload"),
         Failure::PodLost(Some(_)) => Problem { code: LIMIT, ..problem },
-        Failure::NoPod(setbacks) if setbacks.iter().all(|setback| !setback.rented) => {
+        _ if failure.reason() == Reason::InsufficientResources => {
             problem.hint("try again later, or allow more GPU types or data centers; `overbrainer offers` shows the stock")
         }
         Failure::Boot { reason: DeleteReason::BootstrapFailed, .. } => problem.hint("use an image that has sshd and curl, or can install them"),

@@ -7,6 +7,7 @@ mod booting;
 mod commands;
 mod files;
 mod handover;
+mod nodes;
 mod refusals;
 mod renting;
 mod running;

@@ -4,6 +4,7 @@
 //! files, and of progress only the latest counts. So each subscriber reads at its own pace, and
 //! none can stall the driver or miss an event.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use tokio::sync::{mpsc, watch};
@@ -16,14 +17,17 @@ pub(super) struct Board {
     pub history: Vec<RunEvent>,
     /// The transfer that is under way, if it moved after the last event.
     pub progress: Option<Progress>,
+    /// The last that each node said of its own transfer.
+    parts: BTreeMap<u32, Progress>,
     /// Whether the past is all in `history`, so that the log can be put in its place.
     pub is_caught_up: bool,
     /// Whether nothing more will be.
     pub closed: bool,
 }
 
+/// The board, and the rank whose progress this handle reports.
 #[derive(Clone, Default)]
-pub(crate) struct Bus(Arc<watch::Sender<Board>>);
+pub(crate) struct Bus(Arc<watch::Sender<Board>>, u32);
 
 /// Tells when anything was published, or the log grew.
 pub(crate) struct Changes(pub(super) watch::Receiver<Board>);
@@ -40,7 +44,13 @@ impl Bus {
     }
 
     pub fn progress(&self, progress: Progress) {
-        self.0.send_modify(|board| board.progress = Some(progress));
+        self.0.send_modify(|board| {
+            board.parts.insert(self.1, progress);
+            let alike = board.parts.values().filter(|part| part.transfer == progress.transfer);
+            let (done, total) =
+                alike.fold((0, 0), |(done, total), part| (done + part.done, total + part.total));
+            board.progress = Some(Progress { done, total, ..progress });
+        });
     }
 
     /// Says that the log may have grown.
@@ -79,9 +89,14 @@ impl Reporter {
         (Self { bus, notices, subject: String::new() }, inbox)
     }
 
-    /// The same, for one job of a sweep.
-    pub fn about_job(&self, number: usize) -> Self {
-        Self { subject: format!("job {number}: "), ..self.clone() }
+    /// The same, for a part of the run such as `job 3`.
+    pub fn about(&self, part: std::fmt::Arguments) -> Self {
+        Self { subject: format!("{part}: "), ..self.clone() }
+    }
+
+    /// The same, for one node of a group.
+    pub fn about_node(&self, rank: u32) -> Self {
+        Self { bus: Bus(self.bus.0.clone(), rank), ..self.about(format_args!("node {rank}")) }
     }
 
     pub fn notice(&self, message: String) {

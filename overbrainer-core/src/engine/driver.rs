@@ -1,7 +1,8 @@
 //! The loop that drives one run: step the lifecycle, save it, publish, and only then act.
 
+use std::collections::BTreeMap;
 use std::future::poll_fn;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::task::Poll;
 
 use futures_util::FutureExt;
@@ -11,14 +12,14 @@ use tokio::time::{Instant, sleep_until};
 
 use super::effects::Effects;
 use super::handle::Inbox;
-use super::{Bus, Engine, Error, Reporter};
+use super::{Backend, Bus, Engine, Error, Reporter};
 use crate::event::{Event, RunEvent};
-use crate::lifecycle::{Action, Input, Lifecycle, Mode, News, Request, Task, Work};
+use crate::lifecycle::{Action, Crew, Input, Member, Mode, News, Request, Task, Work};
 use crate::provider::{CreateError, ProviderError};
-use crate::remote::{Dialer, Launch, Remote};
-use crate::status::RunStatus;
+use crate::remote::Launch;
+use crate::status::{RunPhase, RunStatus};
 use crate::store::{DriverLock, Heading, Record, Seq, StoreError};
-use crate::sweep::shift::Shifts;
+use crate::sweep::crowd::Crowd;
 
 /// What a new driver starts from.
 pub(super) struct Handover {
@@ -30,24 +31,38 @@ pub(super) struct Handover {
     pub warnings: Vec<String>,
 }
 
-/// An input, with the number of the action that it ends, if it ends one. All go through one queue,
-/// so what an action tells on its way always comes before its outcome.
-pub(super) type Message = (Input, Option<u64>);
+/// A node's input, with the number of the action that it ends, if it ends one. All go through one
+/// queue, so what an action tells on its way always comes before its outcome.
+pub(super) type Message = (Member, Input, Option<u64>);
+
+/// What the effects of all nodes of a run share.
+pub(super) struct Shared {
+    pub engine: Engine,
+    pub backend: Backend,
+    /// As it was when the driver began.
+    pub record: Record,
+    pub account: Mutex<String>,
+    pub launch: Launch,
+    pub crowd: Arc<Crowd>,
+    pub mode: Mode,
+    pub reporter: Reporter,
+    pub messages: mpsc::UnboundedSender<Message>,
+}
 
 struct InFlight {
     number: u64,
-    action: Action,
+    action: (Member, Action),
     work: Fuse<BoxFuture<'static, ()>>,
 }
 
 struct Driver<'a> {
     engine: &'a Engine,
     heading: Heading,
-    state: Lifecycle,
-    mode: Mode,
+    state: Crew,
     bus: Bus,
-    effects: Arc<Effects>,
-    messages: mpsc::UnboundedSender<Message>,
+    shared: Arc<Shared>,
+    /// Those of the nodes that are at work.
+    effects: BTreeMap<Member, Arc<Effects>>,
     in_flight: Vec<InFlight>,
     started: u64,
     /// The last stored request that has been taken in.
@@ -55,8 +70,8 @@ struct Driver<'a> {
     /// The events that are not in the store yet, and why the last save failed.
     unsaved: Vec<RunEvent>,
     save_error: Option<StoreError>,
-    /// Whether the store knows that the job may have started.
-    job_is_saved: bool,
+    /// The last member of which the store knows that its job may have started.
+    launch_on_record: Option<Member>,
 }
 
 impl Engine {
@@ -66,39 +81,36 @@ impl Engine {
         bus: Bus,
         mut inbox: Inbox,
     ) -> Result<RunStatus, Error> {
-        let Handover { lock: _lock, record, mut launch, mode, mut requests, warnings } = handover;
-        let (heading, state) = (record.heading.clone(), record.state.clone());
+        let Handover { lock: _lock, record, launch, mode, mut requests, warnings } = handover;
+        let (heading, mut state) = (record.heading.clone(), record.state.clone());
         if !state.is_open() {
             return Ok(state.status(&heading, false, self.clock.now()));
         }
-        let backend = self.backend(&heading.provider)?.clone();
+        let is_unset = |name: &&String| std::env::var(name).unwrap_or_default().is_empty();
+        let unset = record.spec.secrets.iter().find(is_unset);
+        state.lack(unset.filter(|_| launch.secrets.is_none()).cloned());
         let ((reporter, mut notices), (messages, mut outcomes)) =
             (Reporter::new(bus.clone()), mpsc::unbounded_channel());
-        let post = launch.post.take();
-        let mut workload = self.stand_in.clone().unwrap_or_else(|| {
-            let dialer = Dialer {
-                transport: backend.transport.clone(),
-                credentials: record.credentials.clone(),
-            };
-            Arc::new(Remote::new(record.clone(), &self.store, dialer, launch, reporter.clone()))
+        let shared = Arc::new(Shared {
+            engine: self.clone(),
+            backend: self.backend(&heading.provider)?.clone(),
+            account: Mutex::new(record.account.clone()),
+            record,
+            crowd: launch.post.as_ref().map(|post| post.queue.crowd.clone()).unwrap_or_default(),
+            launch,
+            mode,
+            reporter,
+            messages,
         });
-        let crowd = post.as_ref().map(|post| post.queue.crowd.clone()).unwrap_or_default();
-        if let Some(post) = post {
-            workload = Arc::new(Shifts(post, workload));
-        }
-        let effects =
-            Effects::new(self, backend, record, workload, mode, reporter, messages.clone());
-        let effects = Arc::new(effects.among(crowd));
-        let (in_flight, started, answered, unsaved, save_error) = Default::default();
+        let (effects, in_flight, started, answered, unsaved, save_error) = Default::default();
         let mut driver = Driver {
             engine: self,
             heading,
-            job_is_saved: state.home().is_some(),
+            launch_on_record: state.last_launched(),
             state,
-            mode,
             bus,
+            shared,
             effects,
-            messages,
             in_flight,
             started,
             answered,
@@ -111,7 +123,7 @@ impl Engine {
             ..0,
             driver.stored_requests().into_iter().filter(|request| *request != Request::Yield),
         );
-        driver.step(Input::Begin(mode, requests), warnings);
+        driver.step(None, Input::Begin(mode, requests), warnings);
         // Kept across rounds, so that a stream of news cannot hold requests back.
         let mut beat = Instant::now() + self.clock.beat();
         while !driver.in_flight.is_empty() {
@@ -123,13 +135,13 @@ impl Engine {
             });
             tokio::select! {
                 biased;
-                Some(request) = inbox.recv() => driver.step(Input::Request(request), None),
-                Some(notice) = notices.recv() => driver.step(Input::Tick, Some(notice)),
-                Some((input, ended)) = outcomes.recv() => {
+                Some(request) = inbox.recv() => driver.step(None, Input::Request(request), None),
+                Some(notice) = notices.recv() => driver.step(None, Input::Tick, Some(notice)),
+                Some((member, input, ended)) = outcomes.recv() => {
                     driver.in_flight.retain(|flight| Some(flight.number) != ended);
-                    driver.step(input, None);
+                    driver.step(Some(member), input, None);
                 }
-                () = self.clock.sleep_until(wake_at.unwrap_or_default()), if wake_at.is_some() => driver.step(Input::Tick, None),
+                () = self.clock.sleep_until(wake_at.unwrap_or_default()), if wake_at.is_some() => driver.step(None, Input::Tick, None),
                 () = sleep_until(beat) => {
                     beat = Instant::now() + self.clock.beat();
                     driver.on_beat();
@@ -152,20 +164,26 @@ impl Driver<'_> {
             self.save();
         }
         for request in self.stored_requests() {
-            if request != Request::Yield || self.mode == Mode::Background {
-                self.step(Input::Request(request), None);
+            if request != Request::Yield || self.shared.mode == Mode::Background {
+                self.step(None, Input::Request(request), None);
             }
         }
     }
 
-    fn step(&mut self, input: Input, notices: impl IntoIterator<Item = String>) {
+    fn step(
+        &mut self,
+        member: Option<Member>,
+        input: Input,
+        notices: impl IntoIterator<Item = String>,
+    ) {
         let (now, before) = (self.engine.clock.now(), self.state.clone());
-        tracing::debug!(?input);
-        let notices = notices.into_iter().map(|message| Event::Notice { message });
-        let events = notices.chain(self.state.step(now, input));
-        let mut events = Vec::from_iter(events.map(|event| RunEvent {
+        tracing::debug!(member, ?input);
+        let notices = notices.into_iter().map(|message| (None, Event::Notice { message }));
+        let events = notices.chain(self.state.step(now, member, input));
+        let mut events = Vec::from_iter(events.map(|(node, event)| RunEvent {
             at: now,
             run: self.heading.id.clone(),
+            node,
             event,
         }));
         self.unsaved.extend(events.iter().cloned());
@@ -176,7 +194,7 @@ impl Driver<'_> {
             if let Some(error) = self.save_error.as_ref().filter(|_| was_saved) {
                 let message = format!("the run's record is falling behind: {error}");
                 let event = Event::Notice { message };
-                events.push(RunEvent { at: now, run: self.heading.id.clone(), event });
+                events.push(RunEvent { at: now, run: self.heading.id.clone(), node: None, event });
             }
         }
         self.bus.publish(events);
@@ -189,7 +207,7 @@ impl Driver<'_> {
             store.save(&self.heading.id, &self.state, &self.unsaved, self.answered).err();
         if self.save_error.is_none() {
             self.unsaved.clear();
-            self.job_is_saved = self.state.home().is_some();
+            self.launch_on_record = self.state.last_launched();
         }
     }
 
@@ -197,11 +215,13 @@ impl Driver<'_> {
     fn act(&mut self) {
         let wanted = self.state.actions();
         self.in_flight.retain(|flight| wanted.contains(&flight.action));
-        for action in wanted {
-            if self.in_flight.iter().any(|flight| flight.action == action) {
+        self.effects.retain(|member, _| self.state.member(*member).run_phase() != RunPhase::Done);
+        for wanted in wanted {
+            if self.in_flight.iter().any(|flight| flight.action == wanted) {
                 continue;
             }
-            tracing::debug!(?action);
+            let (member, action) = wanted.clone();
+            tracing::debug!(member, ?action);
             let outcome = match (&action, &self.save_error) {
                 // A pod that is not on record could be forgotten.
                 (Action::Create(_), Some(error)) => {
@@ -209,16 +229,23 @@ impl Driver<'_> {
                     std::future::ready(Input::Created(Err(refusal))).boxed()
                 }
                 // The next driver would delete a job that is not on record, or run it again.
-                (Action::Pod(pod, Task::Work(Work::Start)), Some(error)) if !self.job_is_saved => {
+                (Action::Pod(pod, Task::Work(Work::Start)), Some(error))
+                    if self.launch_on_record < Some(member) =>
+                {
                     let news = News::StartWithheld(error.to_string());
                     std::future::ready(Input::Pod(pod.clone(), news)).boxed()
                 }
-                _ => self.effects.clone().perform(action.clone(), self.state.clone()).boxed(),
+                _ => {
+                    let new =
+                        || Effects::new(&self.shared, member, self.state.member(member)).into();
+                    let effects = self.effects.entry(member).or_insert_with(new).clone();
+                    effects.perform(action, self.state.clone()).boxed()
+                }
             };
             self.started += 1;
-            let (number, messages) = (self.started, self.messages.clone());
-            let work = outcome.map(move |input| _ = messages.send((input, Some(number))));
-            self.in_flight.push(InFlight { number, action, work: work.boxed().fuse() });
+            let (number, messages) = (self.started, self.shared.messages.clone());
+            let work = outcome.map(move |input| _ = messages.send((member, input, Some(number))));
+            self.in_flight.push(InFlight { number, action: wanted, work: work.boxed().fuse() });
         }
     }
 }

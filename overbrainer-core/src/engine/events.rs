@@ -10,6 +10,7 @@ use super::Bus;
 use super::bus::Changes;
 use crate::event::{Event, LogStream, Progress, RunEvent};
 use crate::ids::RunId;
+use crate::store::log_folder;
 
 const CHUNK: u64 = 256 << 10;
 
@@ -21,10 +22,15 @@ pub struct Events {
     /// How much of the history has been given out.
     seen: usize,
     progress: Option<Progress>,
+    /// The run's folder, unless the log is left out.
+    folder: Option<PathBuf>,
+    /// The logs since the last restart, of the nodes that have been heard of.
     logs: Vec<Tail>,
+    restart: u32,
 }
 
 struct Tail {
+    node: Option<u32>,
     stream: LogStream,
     path: PathBuf,
     file: Option<File>,
@@ -33,25 +39,30 @@ struct Tail {
 
 impl Events {
     pub(super) fn new(run: RunId, folder: &Path, bus: &Bus) -> Self {
-        let tail = |stream: LogStream| Tail {
+        let (changes, folder) = (bus.changes(), Some(folder.into()));
+        let mut events =
+            Self { run, changes, seen: 0, progress: None, folder, logs: Vec::new(), restart: 0 };
+        events.follow(None);
+        events
+    }
+
+    fn follow(&mut self, node: Option<u32>) {
+        let is_new = self.logs.iter().all(|log| log.node != node);
+        let Some(folder) = self.folder.as_ref().filter(|_| is_new) else { return };
+        let folder = log_folder(folder, node, self.restart);
+        self.logs.extend(LogStream::BOTH.map(|stream| Tail {
+            node,
             stream,
             path: folder.join(stream.file_name()),
             file: None,
             offset: 0,
-        };
-        Self {
-            run,
-            changes: bus.changes(),
-            seen: 0,
-            progress: None,
-            logs: LogStream::BOTH.map(tail).into(),
-        }
+        }));
     }
 
     /// Leaves out the job's log.
     #[must_use]
     pub fn without_log(self) -> Self {
-        Self { logs: Vec::new(), ..self }
+        Self { folder: None, logs: Vec::new(), ..self }
     }
 
     /// The next event, or `None` once there will be no more. Safe to cancel.
@@ -67,17 +78,26 @@ impl Events {
                     board.is_caught_up || board.closed,
                 )
             };
-            let follows_log =
-                next.as_ref().is_none_or(|next| matches!(next.event, Event::JobEnded(_)));
+            let follows_log = next.as_ref().is_none_or(|next| {
+                matches!(next.event, Event::JobEnded(_) | Event::Restarting { .. })
+            });
+            let is_final = |node| match &next {
+                Some(next) => next.node.is_none() || next.node == node,
+                None => closed,
+            };
             if has_log
                 && follows_log
-                && let Some(log) = self.read_log(closed || next.is_some())
+                && let Some(log) = self.read_log(is_final)
             {
-                return Some(self.stamped(log));
+                return Some(log);
             }
-            if next.is_some() {
+            if let Some(next) = next {
                 self.seen += 1;
-                return next;
+                if let Event::Restarting { restart, .. } = next.event {
+                    (self.restart, self.logs) = (restart, Vec::new());
+                }
+                self.follow(next.node);
+                return Some(next);
             }
             if let Some(progress) =
                 progress.filter(|progress| self.progress.replace(*progress) != Some(*progress))
@@ -91,21 +111,21 @@ impl Events {
     }
 
     fn stamped(&self, event: Event) -> RunEvent {
-        RunEvent { at: Timestamp::now(), run: self.run.clone(), event }
+        RunEvent { at: Timestamp::now(), run: self.run.clone(), node: None, event }
     }
 
     /// The streams take turns, so that a flood on one does not hide the other.
-    fn read_log(&mut self, is_final: bool) -> Option<Event> {
+    fn read_log(&mut self, is_final: impl Fn(Option<u32>) -> bool) -> Option<RunEvent> {
         let (at, text) = self
             .logs
             .iter_mut()
             .enumerate()
-            .find_map(|(at, log)| Some((at, log.read(is_final)?)))?;
-        let stream = self.logs[at].stream;
+            .find_map(|(at, log)| Some((at, log.read(is_final(log.node))?)))?;
+        let Tail { node, stream, .. } = self.logs[at];
         if text.len() as u64 > CHUNK / 2 {
             self.logs.rotate_left(at + 1);
         }
-        Some(Event::Log { stream, text })
+        Some(RunEvent { node, ..self.stamped(Event::Log { stream, text }) })
     }
 }
 
@@ -119,7 +139,11 @@ impl Tail {
         let mut text = vec![0; unread.min(CHUNK) as usize];
         file.read_exact_at(&mut text, self.offset).ok()?;
         if !is_final || unread > CHUNK {
-            text.truncate(whole_characters(&text));
+            // Lines of several nodes must not run into each other.
+            let lines = text.iter().rposition(|byte| b"\n\r".contains(byte)).map(|end| end + 1);
+            let is_short = self.node.is_some() && unread <= CHUNK;
+            let lines = lines.filter(|_| self.node.is_some()).or(is_short.then_some(0));
+            text.truncate(lines.unwrap_or_else(|| whole_characters(&text)));
         }
         self.offset += text.len() as u64;
         Some(text).filter(|text| !text.is_empty())

@@ -41,6 +41,15 @@ pub enum Standing {
     Unrecorded,
     /// overbrainer did not make it, and never touches it.
     Foreign,
+    /// It has the name of a pod of a run on record, but no marker. It is never touched either.
+    Namesake,
+}
+
+impl Standing {
+    /// Whether overbrainer made the pod.
+    pub fn is_ours(self) -> bool {
+        !matches!(self, Self::Foreign | Self::Namesake)
+    }
 }
 
 /// The pods of every registered provider.
@@ -61,6 +70,8 @@ pub struct Cleanup {
     pub deleted: Vec<FoundPod>,
     /// The pods of ours that remain.
     pub left: Inventory,
+    /// The pods that are [`Standing::Namesake`], and were left alone.
+    pub namesakes: Vec<FoundPod>,
     /// The runs that are still open.
     pub open_runs: Vec<RunStatus>,
 }
@@ -91,6 +102,7 @@ impl Engine {
         let record = run.as_ref().map(|run| self.store.record(run)).transpose()?;
         let standing =
             match record.map(|record| record.filter(|record| record.state.vouches_for(&pod))) {
+                None if self.is_named_by_a_run(&pod)? => Standing::Namesake,
                 None => Standing::Foreign,
                 Some(None) => Standing::Unrecorded,
                 Some(Some(record)) if record.state.disowns(&pod.id) => Standing::Leftover,
@@ -100,6 +112,10 @@ impl Engine {
                 Some(Some(_)) => Standing::Unattended,
             };
         Ok(FoundPod { provider: provider.into(), pod, run, standing })
+    }
+
+    fn is_named_by_a_run(&self, pod: &PodInfo) -> Result<bool, Error> {
+        Ok(pod.name.run().map(|run| self.store.record(&run)).transpose()?.flatten().is_some())
     }
 
     /// Brings every run without a driver up to date, and deletes the pods of ours that hold
@@ -114,12 +130,14 @@ impl Engine {
             .map(|run| self.join(&run.id, Mode::Reconcile, Meanwhile::Leave, None, None).wait());
         join_all(reconciling).await.into_iter().try_for_each(|outcome| outcome.map(drop))?;
 
-        let ours =
-            Vec::from_iter(pods.into_iter().filter(|found| found.standing != Standing::Foreign));
+        let (ours, mut namesakes): (Vec<_>, Vec<_>) =
+            pods.into_iter().partition(|found| found.standing.is_ours());
+        namesakes.retain(|found| found.standing == Standing::Namesake);
         let fates = join_all(ours.iter().map(|found| self.sweep(found, force))).await;
         let mut cleanup = Cleanup {
             deleted: Vec::new(),
             left: Inventory { pods: Vec::new(), errors },
+            namesakes,
             open_runs: self.runs(0)?,
         };
         for (found, fate) in ours.into_iter().zip(fates) {

@@ -3,6 +3,7 @@
 mod access;
 mod attach;
 mod bus;
+mod choices;
 mod clock;
 #[cfg(feature = "conformance")]
 pub mod conformance;
@@ -36,7 +37,7 @@ pub use sweeps::{Sweep, SweepPlan};
 
 pub(crate) use self::clock::Clock;
 use crate::ids::RunId;
-use crate::lifecycle::Lifecycle;
+use crate::lifecycle::Crew;
 use crate::local::Local;
 use crate::offer::{Needs, Offer};
 use crate::provider::Provider;
@@ -196,7 +197,7 @@ impl Engine {
         }
     }
 
-    fn summarise(&self, heading: &Heading, state: &Lifecycle) -> RunStatus {
+    fn summarise(&self, heading: &Heading, state: &Crew) -> RunStatus {
         let driven = state.is_open() && self.is_driven(&heading.id);
         state.status(heading, driven, self.clock.now())
     }

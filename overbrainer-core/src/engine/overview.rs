@@ -34,7 +34,7 @@ impl Engine {
         let (runs, sweeps, names) = (self.runs(0)?, self.sweeps(0)?, self.store.sweep_names()?);
         self.add_unlisted(&mut inventory, &runs).await;
         let (foreign, ours): (Vec<_>, Vec<_>) =
-            inventory.pods.into_iter().partition(|found| found.standing == Standing::Foreign);
+            inventory.pods.into_iter().partition(|found| !found.standing.is_ours());
 
         let (mut pods, mut prices) = (Vec::new(), Prices::default());
         for mut found in ours {
@@ -65,8 +65,10 @@ impl Engine {
 
     /// A list may lag behind a new pod, so one that a driver is working with is asked for by id.
     async fn add_unlisted(&self, inventory: &mut Inventory, runs: &[RunStatus]) {
-        for run in runs.iter().filter(|run| run.driven) {
-            let (Some(pod), Some(backend)) = (&run.pod, self.backends.get(&run.provider)) else {
+        let driven = runs.iter().filter(|run| run.driven);
+        let nodes = driven.flat_map(|run| run.nodes.iter().map(move |node| (run, node)));
+        for (run, node) in Vec::from_iter(nodes) {
+            let (Some(pod), Some(backend)) = (&node.pod, self.backends.get(&run.provider)) else {
                 continue;
             };
             if pod.state == crate::PodFate::Deleted
@@ -92,10 +94,9 @@ impl Engine {
         let run = found.run.as_ref().filter(|_| found.standing != Standing::Unrecorded);
         let record = run.map(|run| self.store.record(run)).transpose()?.flatten();
         Ok(record.map(|record| Known {
-            status: self.summarise(&record.heading, &record.state),
+            status: self.summarise(&record.heading, &record.state).seen_from(&found.pod.id),
             group: group(&record.heading, sweeps),
-            offer: (record.state.pod().filter(|pod| pod.id == found.pod.id))
-                .map(|pod| pod.intent.offer.clone()),
+            offer: record.state.pod(&found.pod.id).map(|pod| pod.intent.offer.clone()),
             spec: record.spec,
         }))
     }

@@ -10,21 +10,22 @@ use secrecy::SecretString;
 use super::driver::Handover;
 use super::{Engine, Error, Run};
 use crate::ids::RunId;
-use crate::lifecycle::{Lifecycle, Mode};
+use crate::lifecycle::{Choice, Crew, Mode};
 use crate::offer::{Needs, Offer, Retention};
-use crate::policy::SHORTEST_LIFE;
 use crate::remote::Launch;
 use crate::remote::link::blocking;
 use crate::spec::{JobSpec, SpecError, Unattended};
 use crate::store::{DriverLock, Heading, Record, StoreError};
 use crate::transfer::{RESULTS_FOLDER, Upload};
-use crate::units::{Size, Usd, span};
+use crate::units::{Rate, Size, Usd};
 
 /// A job that has passed every check, with what it would rent. Nothing bills yet.
 pub struct Plan {
     spec: JobSpec,
     /// Never empty.
     pub(super) offers: Vec<Offer>,
+    /// The same, each with what goes with it.
+    choices: Vec<Choice>,
     pub(super) upload: Option<Upload>,
     secrets: BTreeMap<String, SecretString>,
     pub(super) warnings: Vec<String>,
@@ -34,6 +35,16 @@ impl Plan {
     /// The offers that fit, in the order in which they are tried. There is at least one.
     pub fn offers(&self) -> &[Offer] {
         &self.offers
+    }
+
+    /// How many pods of one of those offers it takes.
+    pub fn nodes(&self) -> u32 {
+        self.spec.nodes
+    }
+
+    /// What a launcher with a pod of its own gets beside the first of the offers.
+    pub fn launcher(&self) -> Option<&Offer> {
+        self.choices.first()?.launcher.as_ref()
     }
 
     /// The size of the project.
@@ -48,9 +59,10 @@ impl Plan {
 
     /// The most that the run can cost, whichever offer it gets; `None` if nothing limits it.
     pub fn max_cost(&self) -> Option<Usd> {
-        let dearest = self.offers.iter().map(Offer::total_price).max().unwrap_or_default();
+        let prices = self.choices.iter().map(|choice| choice.price(self.spec.nodes));
+        let dearest = prices.max().unwrap_or_default();
         let by_time = self.spec.max_hours.map(|time| dearest.cost(time));
-        let free = self.offers.iter().all(|offer| !offer.bills()).then_some(Usd::ZERO);
+        let free = (dearest == Rate::FREE).then_some(Usd::ZERO);
         [by_time, self.spec.max_cost_usd, free].into_iter().flatten().min()
     }
 
@@ -87,10 +99,12 @@ impl Engine {
         );
         let needs = Needs { upload: size, ..Needs::from(&spec) };
         let on_sale = self.for_rent(&spec.provider, &needs).await?;
-        let offers = usable(&spec, size, on_sale.offers(&needs)?)?;
+        let choices = self.choices(&spec, &needs, on_sale.offers(&needs)?).await?;
+        let offers = Vec::from_iter(choices.iter().map(|choice| choice.worker.clone()));
 
         let mut warnings =
             Vec::from_iter(on_sale.unknown_gpu(&needs).map(|misfit| misfit.to_string()));
+        warnings.extend(offers.first().and_then(|offer| offer.network.as_ref()?.caveat.clone()));
         let is_unparkable = |offer: &&Offer| offer.retention == Retention::None && offer.bills();
         if let Some(offer) =
             offers.first().filter(is_unparkable).filter(|_| spec.unattended == Unattended::Park)
@@ -105,18 +119,18 @@ impl Engine {
             };
             warnings.push(format!("{first:?}{others} is a link out of the project, and what it leads to is not uploaded"));
         }
-        Ok(Plan { spec, offers, upload, secrets, warnings })
+        Ok(Plan { spec, offers, choices, upload, secrets, warnings })
     }
 
     /// Packs the project, records the run, and begins to drive it.
     pub async fn launch(&self, plan: Plan) -> Result<Run, Error> {
-        let Plan { spec, offers, upload, secrets, warnings } = plan;
+        let Plan { spec, choices, upload, secrets, warnings, .. } = plan;
         let upload = match upload {
             Some(upload) => Some(Arc::new(blocking(|| upload.packed()).await?)),
             None => None,
         };
         let id = RunId::random();
-        let record = self.new_record(id.clone(), spec, offers)?;
+        let record = self.new_record(id.clone(), spec, choices)?;
         let lock = self.first_lock(&id, Mode::WithinLimits)?;
         self.store.insert(&record)?;
         let launch = Launch { upload, secrets: Some(secrets), post: None };
@@ -140,7 +154,7 @@ impl Engine {
         &self,
         id: RunId,
         spec: JobSpec,
-        offers: Vec<Offer>,
+        choices: Vec<Choice>,
     ) -> Result<Record, Error> {
         let backend = self.backend(&spec.provider)?;
         Ok(Record {
@@ -152,7 +166,7 @@ impl Engine {
                 results_dir: results_folder(&spec, &id)?,
                 id: id.clone(),
             },
-            state: Lifecycle::new(id, &spec, offers),
+            state: Crew::new(id, &spec, choices),
             account: backend.provider.account()?,
             credentials: backend.transport.credentials()?,
             spec,
@@ -179,30 +193,6 @@ pub(super) fn secrets(spec: &JobSpec) -> Result<BTreeMap<String, SecretString>, 
         _ => Err(Error::MissingSecret(name.clone())),
     };
     spec.secrets.iter().map(read).collect()
-}
-
-/// The offers on which the promises can be kept, or why the best one is not among them.
-fn usable(spec: &JobSpec, upload: Size, offers: Vec<Offer>) -> Result<Vec<Offer>, Error> {
-    let check = |offer: Offer| {
-        let life = spec.limits().life(offer.total_price());
-        let refuse = |message| Err(SpecError::new(message).into());
-        match (life, offer.disk) {
-            (None, _) if offer.bills() && !spec.keep_pod => Err(Error::NoLimit),
-            _ if offer.bills() && !offer.ends_itself && !spec.allow_unguarded => refuse(format!(
-                "a {offer} pod cannot end itself, so it would bill on if this process died; set `allow_unguarded` to accept that"
-            )),
-            (Some((life, limit)), _) if life < SHORTEST_LIFE => {
-                refuse(format!("{limit} allows only {} of {offer} at {}", span(life), offer.price))
-            }
-            (_, Some(disk)) if disk < upload => refuse(format!(
-                "the project needs {upload} and the pod's disk has {disk}; raise `disk`, or use `exclude`"
-            )),
-            _ => Ok(offer),
-        }
-    };
-    let (usable, refusals): (Vec<_>, Vec<_>) =
-        offers.into_iter().map(check).partition(Result::is_ok);
-    if usable.is_empty() { refusals } else { usable }.into_iter().collect()
 }
 
 /// The path as it is stored: the same from any folder, and text.

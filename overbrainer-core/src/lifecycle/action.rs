@@ -6,7 +6,7 @@ use super::pod::Stage;
 use super::{Cancel, Intent, Lifecycle, Mode, Phase, Pod};
 use crate::event::DeleteReason;
 use crate::ids::PodId;
-use crate::outcome::Obstacle;
+use crate::outcome::{EndCause, Obstacle};
 use crate::policy::Orders;
 
 /// Work for the driver. It is started when it is first wanted, dropped when it no longer is, and
@@ -49,10 +49,12 @@ pub(crate) enum Task {
 pub(crate) enum Work {
     Arm(Orders),
     Upload,
+    /// Keep the watchdog patient, and notice if the pod goes away.
+    StandBy,
     Start,
     /// Follow the log and mirror the outputs until the job ends.
     Watch,
-    Cancel,
+    Cancel(EndCause),
     Collect,
 }
 
@@ -64,7 +66,7 @@ impl Lifecycle {
     }
 
     /// Everything that should be in flight. When that is nothing, the driver is done.
-    pub fn actions(&self) -> Vec<Action> {
+    pub(super) fn actions(&self) -> Vec<Action> {
         if self.drive.detached {
             return Vec::new();
         }
@@ -114,14 +116,17 @@ impl Lifecycle {
             Stage::Arming { .. } => return vec![Task::Work(Work::Arm(pod.orders))],
             Stage::Resuming { not_before } => return vec![Task::Resume { not_before }],
             Stage::Uploading => Work::Upload,
+            Stage::StandingBy => Work::StandBy,
             Stage::Starting => Work::Start,
             Stage::Running => Work::Watch,
             Stage::Collecting => Work::Collect,
         };
         let arm = ((pod.needs_arming() || pod.has_grant()) && !self.drive.arming_failed)
             .then_some(Work::Arm(pod.orders));
-        let cancelled = self.job.as_ref().is_some_and(|job| job.cancel == Cancel::Wanted);
-        let cancel = (cancelled && pod.stage == Stage::Running).then_some(Work::Cancel);
+        let running = self.job.as_ref().filter(|_| pod.stage == Stage::Running);
+        let cancel = running
+            .filter(|job| job.cancel == Cancel::Wanted)
+            .map(|job| Work::Cancel(job.stopped_for.unwrap_or(EndCause::Cancelled)));
         [Some(main), arm, cancel].into_iter().flatten().map(Task::Work).collect()
     }
 }

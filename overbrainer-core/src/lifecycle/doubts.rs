@@ -9,7 +9,7 @@ use super::pod::Stage;
 use super::{Intent, Lifecycle, Phase, Pod};
 use crate::event::{DeleteReason, PodStatus};
 use crate::ids::PodId;
-use crate::outcome::Obstacle;
+use crate::outcome::{Failure, Obstacle};
 use crate::overview::{Charge, Usage};
 use crate::provider::{PodInfo, ProviderError};
 use crate::units::{Usd, elapsed};
@@ -102,6 +102,7 @@ impl Lifecycle {
                     .filter(|info| info.marker == marker)
                     .for_each(|info| self.claim(now, info));
                 self.close_doubts(now);
+                self.beware_of_namesakes(now, &pods);
                 self.try_again(now);
             }
             Err(error) if settling || self.phase == Phase::Over => {
@@ -143,6 +144,18 @@ impl Lifecycle {
         });
     }
 
+    /// Somebody else's pod under the awaited name is never taken for ours. Our own may still show.
+    fn beware_of_namesakes(&mut self, now: Timestamp, pods: &[PodInfo]) {
+        let Phase::Settling(intent) = &self.phase else { return };
+        let is_namesake =
+            |pod: &&PodInfo| pod.name == intent.name && pod.marker.as_ref() != Some(self.marker());
+        if let Some(pod) = pods.iter().find(is_namesake) {
+            let what = format!("pod {}", pod.id);
+            self.failure.get_or_insert(Failure::NameTaken { what, name: pod.name.clone() });
+            self.finish(now);
+        }
+    }
+
     fn close_doubts(&mut self, now: Timestamp) {
         let closed = self.doubts.open.extract_if(.., |doubt| elapsed(doubt.since, now) >= SETTLED);
         // No listing proves that there never was a pod: it may have billed until a moment ago, and
@@ -165,7 +178,7 @@ impl Lifecycle {
             }
         }
         self.set_back(&intent.offer, "the create call failed, and no pod appeared".into(), false);
-        if self.doubts.raised < MOST_UNCLEAR {
+        if self.doubts.raised < MOST_UNCLEAR && !intent.offer.is_indivisible() {
             self.offers.push_front(intent.offer);
         } else {
             self.offers.clear();
@@ -188,13 +201,13 @@ impl Lifecycle {
         }
     }
 
-    /// All that the run has used by `now`.
+    /// All that it has used by `now`.
     pub(super) fn usage(&self, now: Timestamp) -> Usage {
         self.charges(now).map(|charge| charge.usage()).sum()
     }
 
-    /// The charge of each pod that the run has had by `now`.
-    pub fn charges(&self, now: Timestamp) -> impl Iterator<Item = Charge> {
+    /// The charge of each pod that it has had by `now`.
+    pub(super) fn charges(&self, now: Timestamp) -> impl Iterator<Item = Charge> {
         let present = self.pod().into_iter().chain(&self.doubts.strays);
         self.charges.iter().cloned().chain(present.map(move |pod| pod.charge(now)))
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::pod::Stage;
-use super::{Cancel, Job, Lifecycle, Mode, News, Phase, Pod};
+use super::{Cancel, Intent, Job, Lifecycle, Mode, News, Phase, Pod};
 use crate::event::{DeleteReason, Event, PodStatus};
 use crate::ids::PodId;
 use crate::offer::Retention;
@@ -48,8 +48,8 @@ impl Lifecycle {
             }
             (_, News::ArmingFailed(_)) => self.drive.arming_failed = true,
 
-            (Stage::Uploading, News::Uploaded) => self.launch(now),
-            (Stage::Uploading, News::LaunchFailed(detail)) => {
+            (Stage::Uploading, News::Uploaded) => self.enter(now, Stage::StandingBy),
+            (Stage::Uploading | Stage::StandingBy, News::LaunchFailed(detail)) => {
                 self.failure = Some(Failure::Launch(detail));
                 self.delete(now, DeleteReason::Requested);
             }
@@ -70,6 +70,9 @@ impl Lifecycle {
 
             (Stage::Running, News::Backlog(time)) => self.on_backlog(time),
             (Stage::Running, News::CancelSent) => self.with_job(|job| job.cancel = Cancel::Sent),
+            (Stage::Running, News::EndedAt(age)) => self.with_job(|job| {
+                job.ended_at = job.born.and_then(|born| born.checked_add(age).ok())
+            }),
             (Stage::Running, News::JobEnded(end)) => {
                 self.end_job(end);
                 self.enter(now, Stage::Collecting);
@@ -217,7 +220,8 @@ impl Lifecycle {
         } else if matches!(reason, DeleteReason::NotReady | DeleteReason::Requested) {
             self.set_back(&offer, detail, true);
             // Another host of the same type may be sound, and that type is the best one.
-            if reason == DeleteReason::NotReady && self.offers.is_empty() {
+            if reason == DeleteReason::NotReady && self.offers.is_empty() && !offer.is_indivisible()
+            {
                 self.offers.push_back(offer);
             }
         } else {
@@ -264,12 +268,17 @@ impl Lifecycle {
         self.announce(ready);
     }
 
-    fn launch(&mut self, now: Timestamp) {
-        let Some(home) = self.pod().map(|pod| pod.intent.name.clone()) else { return };
+    pub(super) fn launch(&mut self, now: Timestamp) {
+        let Some(Intent { name, at, .. }) = self.pod().map(|pod| pod.intent.clone()) else {
+            return;
+        };
         self.job = Some(Job {
-            home,
+            home: name,
+            born: Some(at),
             cancel: Cancel::No,
             collection: Duration::ZERO,
+            stopped_for: None,
+            ended_at: None,
             struck_by: None,
             end: None,
             results: None,

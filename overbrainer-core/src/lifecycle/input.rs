@@ -50,6 +50,8 @@ pub(crate) enum News {
     /// The outputs would take this long to download.
     Backlog(Duration),
     CancelSent,
+    /// The pod's age when `run` ended.
+    EndedAt(Duration),
     JobEnded(JobEnd),
     Collected(Results),
     /// It is known to run, and the provider will not stop it.

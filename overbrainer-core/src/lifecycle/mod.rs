@@ -1,10 +1,12 @@
-//! The life of a run and its pods, as a state machine that reads no clock and does no I/O.
+//! The life of a run and its pods, as a state machine that reads no clock and does no I/O. A run is
+//! a [`Crew`], and each of its nodes a [`Lifecycle`].
 //!
-//! [`Lifecycle::step`] is the only way in. After each step the driver saves the state, publishes
-//! the step's events, and then makes sure that exactly [`Lifecycle::actions`] are in flight. Since
-//! the actions follow from the state alone, recovery from a crash is the same as carrying on.
+//! [`Crew::step`] is the only way in. After each step the driver saves the state, publishes the
+//! step's events, and then makes sure that exactly [`Crew::actions`] are in flight. Since the
+//! actions follow from the state alone, recovery from a crash is the same as carrying on.
 
 mod action;
+mod crew;
 mod doubts;
 mod ending;
 mod holding;
@@ -24,6 +26,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use action::{Action, Task, Work};
+pub(crate) use crew::{Choice, Crew, Member};
 pub use input::Mode;
 pub(crate) use input::{Input, News, Request};
 pub(crate) use pod::{Intent, Pod};
@@ -36,18 +39,22 @@ use crate::offer::Offer;
 use crate::outcome::{EndCause, Failure, JobEnd, Obstacle, Results, Setback};
 use crate::overview::Charge;
 use crate::policy::{Limit, Limits};
-use crate::provider::PodInfo;
+use crate::provider::{Node, PodInfo};
 use crate::spec::{JobSpec, Unattended};
 use crate::status::{PodFate, PodSummary};
 use crate::units::{Rate, Usd};
 
-/// All that is known about a run. It is stored as JSON, so its shape is part of the store's format.
+/// All that is known about one node. It is stored as JSON, so its shape is part of the store's format.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Lifecycle {
     terms: Terms,
     phase: Phase,
     /// The offers that have not been tried, best first.
     offers: VecDeque<Offer>,
+    /// Where they are, for a node of a group.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    place: Option<String>,
+    /// The number in the name of the last pod that was asked for.
     attempts: u32,
     setbacks: Vec<Setback>,
     /// The time of the first create call, from which the limits count.
@@ -81,6 +88,12 @@ struct Terms {
     keep_pod: bool,
     unattended: Unattended,
     boot_timeout: Duration,
+    /// Set for a node of a group, whose `limits` hold its share of the money.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    node: Option<Node>,
+    /// How often the run had been restarted when this node was begun.
+    #[serde(default)]
+    restart: u32,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -107,7 +120,16 @@ enum Phase {
 struct Job {
     /// The pod in whose folder the job lives, even if another one collects.
     home: PodName,
+    /// When that pod was asked for.
+    #[serde(default)]
+    born: Option<Timestamp>,
     cancel: Cancel,
+    /// What it is wound down for, if not for the user.
+    #[serde(default)]
+    stopped_for: Option<EndCause>,
+    /// When `run` ended, as nearly as its pod can tell.
+    #[serde(default)]
+    ended_at: Option<Timestamp>,
     /// How long the outputs are expected to take to download.
     collection: Duration,
     /// What stopped its pod, by the provider's word.
@@ -146,7 +168,7 @@ struct Drive {
 }
 
 impl Lifecycle {
-    pub fn new(run: RunId, spec: &JobSpec, offers: Vec<Offer>) -> Self {
+    fn new(run: RunId, spec: &JobSpec, offers: Vec<Offer>) -> Self {
         let terms = Terms {
             marker: Marker::random(&run),
             run,
@@ -155,11 +177,18 @@ impl Lifecycle {
             keep_pod: spec.keep_pod,
             unattended: spec.unattended,
             boot_timeout: spec.boot_timeout,
+            node: None,
+            restart: 0,
         };
+        Self::on(terms, offers)
+    }
+
+    fn on(terms: Terms, offers: Vec<Offer>) -> Self {
         Self {
             terms,
             phase: Phase::Queued,
             offers: offers.into(),
+            place: None,
             attempts: 0,
             setbacks: Vec::new(),
             began: None,
@@ -177,7 +206,7 @@ impl Lifecycle {
     }
 
     /// Takes in what happened by `now`, and returns the events to publish.
-    pub fn step(&mut self, now: Timestamp, input: Input) -> Vec<Event> {
+    fn step(&mut self, now: Timestamp, input: Input) -> Vec<Event> {
         match input {
             Input::Begin(mode, requests) => self.begin(now, mode, requests),
             Input::Tick => {}
@@ -262,13 +291,21 @@ impl Lifecycle {
         self.pod().map(|pod| pod.stage)
     }
 
-    /// Has the time limit count from before the first create call.
-    pub fn count_time_from(&mut self, began: Option<Timestamp>) {
-        self.began = began;
+    pub fn node(&self) -> Option<&Node> {
+        self.terms.node.as_ref()
     }
 
-    /// What the run has cost, with whatever pods unclear create calls may have made.
-    pub fn most_spent(&self, now: Timestamp) -> Usd {
+    pub fn rank(&self) -> u32 {
+        self.node().map_or(0, |node| node.rank)
+    }
+
+    /// How often the run had been restarted when this node was begun.
+    pub fn restart(&self) -> u32 {
+        self.terms.restart
+    }
+
+    /// What it has cost, with whatever pods unclear create calls may have made.
+    fn most_spent(&self, now: Timestamp) -> Usd {
         self.usage(now).cost + self.doubts.reserve()
     }
 
@@ -281,17 +318,17 @@ impl Lifecycle {
         self.job.as_ref().map(|job| &job.home)
     }
 
-    pub fn is_collected(&self) -> bool {
+    fn is_collected(&self) -> bool {
         self.job.as_ref().and_then(|job| job.results).is_some_and(|results| results.complete)
     }
 
     /// Whether a pod or a volume may hold results that are not home.
-    pub fn holds_results(&self) -> bool {
+    fn holds_results(&self) -> bool {
         self.job.is_some() && self.failure.is_none() && !self.is_collected()
     }
 
     /// Whether this record knows what that pod holds.
-    pub fn vouches_for(&self, pod: &PodInfo) -> bool {
+    fn vouches_for(&self, pod: &PodInfo) -> bool {
         let is_forgotten =
             |former: &PodSummary| former.id == pod.id && former.state == PodFate::Forgotten;
         pod.marker.as_ref() == Some(self.marker())
@@ -299,18 +336,13 @@ impl Lifecycle {
     }
 
     /// Whether a pod with the run's marker is not its own, and cannot become that.
-    pub fn disowns(&self, id: &PodId) -> bool {
+    fn disowns(&self, id: &PodId) -> bool {
         !matches!(self.phase, Phase::Creating(_) | Phase::Settling(_))
             && self.pod().is_none_or(|pod| pod.id != *id)
     }
 
-    /// Whether the job has yet to be started, which takes the project and the secrets.
-    pub fn will_launch(&self) -> bool {
-        self.job.is_none() && self.failure.is_none()
-    }
-
-    /// Whether anything of this run may still exist at the provider, or remains to be done.
-    pub fn is_open(&self) -> bool {
+    /// Whether anything of this node may still exist at the provider, or remains to be done.
+    fn is_open(&self) -> bool {
         self.phase != Phase::Over || !self.doubts.is_empty()
     }
 }

@@ -78,6 +78,8 @@ pub(super) enum Stage {
         covered: bool,
     },
     Uploading,
+    /// It has the project, and waits for the other nodes.
+    StandingBy,
     Starting,
     Running,
     Collecting,

@@ -15,7 +15,7 @@ use crate::provider::{CreateError, PodInfo};
 use crate::units::elapsed;
 
 /// A fault that three pods in a row share is the job's, and a fourth would only cost more.
-const MOST_FAILED_PODS: usize = 3;
+pub(super) const MOST_FAILED_PODS: usize = 3;
 
 /// How often one driver starts a pod to collect from.
 const MOST_REVIVALS: u32 = 3;
@@ -67,7 +67,7 @@ impl Lifecycle {
         }
         self.attempts += 1;
         self.began.get_or_insert(now);
-        let name = PodName::new(&self.terms.run, self.attempts);
+        let name = PodName::new(&self.terms.run, self.attempts).of(self.node());
         self.announce(PodStatus::Creating { name: name.clone(), gpu_type: offer.gpu_type.clone() });
         self.phase = Phase::Creating(Box::new(Intent { name, offer, at: now, budget }));
     }

@@ -1,11 +1,12 @@
-//! The lifecycle as users see it.
+//! One node as users, and its crew, see it.
 
 use jiff::Timestamp;
 
 use super::pod::Stage;
 use super::{Lifecycle, Phase, Pod};
-use crate::status::{PodFate, PodSummary, RunPhase, RunStatus};
-use crate::store::Heading;
+use crate::offer::Offer;
+use crate::provider::Waiting;
+use crate::status::{PodFate, PodSummary, RunPhase};
 use crate::units::Rate;
 
 impl Pod {
@@ -30,7 +31,7 @@ impl Pod {
 }
 
 impl Lifecycle {
-    fn run_phase(&self) -> RunPhase {
+    pub fn run_phase(&self) -> RunPhase {
         match &self.phase {
             Phase::Queued | Phase::Creating(_) | Phase::Settling(_) => RunPhase::Creating,
             Phase::Shelved => RunPhase::Parked,
@@ -39,7 +40,7 @@ impl Lifecycle {
             Phase::Over => RunPhase::Done,
             Phase::Holding(pod) => match pod.stage {
                 Stage::Booting | Stage::Arming { .. } => RunPhase::Booting,
-                Stage::Uploading => RunPhase::Uploading,
+                Stage::Uploading | Stage::StandingBy => RunPhase::Uploading,
                 Stage::Starting | Stage::Running => RunPhase::Running,
                 Stage::Collecting => RunPhase::Collecting,
                 Stage::Kept => RunPhase::Kept,
@@ -51,32 +52,60 @@ impl Lifecycle {
         }
     }
 
-    pub fn status(&self, heading: &Heading, driven: bool, now: Timestamp) -> RunStatus {
-        let usage = self.usage(now);
-        let pods = self.pod().into_iter().chain(&self.doubts.strays);
-        RunStatus {
-            id: heading.id.clone(),
-            name: heading.name.clone(),
-            sweep: heading.sweep.clone(),
-            provider: heading.provider.clone(),
-            created_at: heading.created_at,
-            phase: self.run_phase(),
-            driven,
-            open: self.is_open(),
-            pod: self
-                .pod()
-                .map(|pod| pod.summary(pod.present_state().0))
-                .or_else(|| self.former.clone()),
-            cost_per_hour: pods.map(|pod| pod.present_state().1).sum(),
-            billed: usage.time,
-            estimated_spend: usage.cost,
-            limits: self.terms.limits,
-            deadline: self.pod().filter(|pod| pod.is_running()).and_then(Pod::deadline),
-            job: self.job.as_ref().and_then(|job| job.end),
-            results: self.job.as_ref().and_then(|job| job.results),
-            results_dir: heading.results_dir.clone(),
-            failure: self.failure.clone(),
-            obstacle: self.obstacle.clone(),
+    /// Its present pod, or else its last.
+    pub(super) fn pod_summary(&self) -> Option<PodSummary> {
+        self.pod().map(|pod| pod.summary(pod.present_state().0)).or_else(|| self.former.clone())
+    }
+
+    pub(super) fn cost_per_hour(&self) -> Rate {
+        self.pod().into_iter().chain(&self.doubts.strays).map(|pod| pod.present_state().1).sum()
+    }
+
+    pub(super) fn deadline(&self) -> Option<Timestamp> {
+        self.pod().filter(|pod| pod.is_running())?.deadline()
+    }
+
+    /// What it has, or is asking for.
+    pub(super) fn offer(&self) -> Option<&Offer> {
+        match &self.phase {
+            Phase::Creating(intent) | Phase::Settling(intent) => Some(&intent.offer),
+            _ => self.pod().map(|pod| &pod.intent.offer),
         }
+    }
+
+    /// Why its pod is not up yet, in the provider's words if there are any.
+    pub(super) fn waiting(&self) -> Option<Waiting> {
+        let (reason, message) = match &self.phase {
+            _ if self.failure.is_some() => return None,
+            Phase::Creating(_) => ("Creating", None),
+            Phase::Settling(_) => ("Creating", Some("the create call got no clear answer".into())),
+            Phase::Holding(pod) if self.run_phase() == RunPhase::Booting => match &pod.held_up {
+                Some(stated) => return Some(stated.clone()),
+                None if pod.is_unplaced => ("Unplaced", None),
+                None if pod.endpoint.is_some() => ("Connecting", pod.waiting.clone()),
+                None => ("Starting", pod.waiting.clone()),
+            },
+            _ => return None,
+        };
+        Some(Waiting { reason: reason.into(), message: message.unwrap_or_default() })
+    }
+
+    /// Whether its pod has passed its checks, and is still before the job.
+    pub(super) fn is_ready(&self) -> bool {
+        matches!(self.stage(), Some(Stage::Uploading | Stage::StandingBy))
+    }
+
+    /// Whether it is at that stage, and this driver can take it further.
+    pub(super) fn is_at(&self, stage: Stage) -> bool {
+        self.stage() == Some(stage) && self.may_work()
+    }
+
+    pub(super) fn has_rented(&self) -> bool {
+        self.pod().is_some() || !self.charges.is_empty()
+    }
+
+    /// Whether it has a pod that it still needs.
+    pub(super) fn holds_its_group(&self) -> bool {
+        self.stage().is_some_and(|stage| !matches!(stage, Stage::Deleting(_)))
     }
 }

@@ -1,4 +1,4 @@
-//! The state machine alone, on production timings.
+//! The state machine of one node, on production timings.
 
 mod arbitrary;
 
@@ -45,6 +45,9 @@ impl Rig {
             if let Event::PodStatus(status) = event {
                 self.statuses.push(status);
             }
+        }
+        if self.state.is_at(Stage::StandingBy) {
+            self.state.launch(self.now);
         }
         self
     }

@@ -36,7 +36,9 @@ impl Lifecycle {
             }
             _ => pod.due(|schedule| schedule.end).map(|(at, limit)| (at, Alarm::Delete(limit))),
         };
-        let booting = pod.stage == Stage::Booting && self.obstacle.is_none();
+        // The start of a group has one timer for all.
+        let is_alone = self.node().is_none() || self.job.is_some();
+        let booting = pod.stage == Stage::Booting && self.obstacle.is_none() && is_alone;
         limit
             .into_iter()
             .chain(booting.then(|| (pod.since + self.terms.boot_timeout, Alarm::BootTimeout)))
@@ -44,7 +46,7 @@ impl Lifecycle {
     }
 
     /// When the next [`Input::Tick`](super::Input::Tick) is due.
-    pub fn wake_at(&self) -> Option<Timestamp> {
+    pub(super) fn wake_at(&self) -> Option<Timestamp> {
         self.alarms().into_iter().map(|(at, _)| at).min()
     }
 
@@ -53,10 +55,7 @@ impl Lifecycle {
         match alarm {
             Alarm::BootTimeout => {
                 let waiting = self.pod().and_then(|pod| {
-                    let stated = pod.held_up.as_ref();
-                    stated
-                        .map(|why| format!("{}: {}", why.reason, why.message))
-                        .or(pod.waiting.clone())
+                    pod.held_up.as_ref().map(ToString::to_string).or(pod.waiting.clone())
                 });
                 let reason = waiting.map(|reason| format!(": {reason}")).unwrap_or_default();
                 let detail =

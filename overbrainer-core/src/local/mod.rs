@@ -15,7 +15,7 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use serde::{Deserialize, Serialize};
 
 use crate::ids::{Marker, PodId, PodName};
-use crate::offer::{Needs, Offer, Retention};
+use crate::offer::{Needs, Network, Offer, Retention};
 use crate::provider::{
     CreateError, Endpoint, PodInfo, PodRequest, PodState, Provider, ProviderError, Site,
 };
@@ -41,6 +41,8 @@ pub(crate) struct Local {
 #[derive(Serialize, Deserialize)]
 struct Definition {
     marker: Marker,
+    #[serde(default)]
+    rank: u32,
     script: String,
     env: BTreeMap<String, String>,
 }
@@ -78,7 +80,9 @@ impl Local {
             false => PodState::Stopped,
         };
         let info = PodInfo::new(pod.into(), pod.into(), Some(definition.marker), state);
-        Ok(Some(PodInfo { gpu_type: Some(KIND.into()), ..info }))
+        // Launchers take two hosts of one name for one host.
+        let address = Some(format!("127.0.0.{}", definition.rank + 1));
+        Ok(Some(PodInfo { gpu_type: Some(KIND.into()), address, ..info }))
     }
 
     fn boot(&self, pod: &str) -> io::Result<()> {
@@ -128,10 +132,11 @@ impl Provider for Local {
         Ok("local".into())
     }
 
-    async fn offers(&self, _: &Needs) -> Result<Vec<Offer>, ProviderError> {
+    async fn offers(&self, needs: &Needs) -> Result<Vec<Offer>, ProviderError> {
         Ok(vec![Offer {
             retention: Retention::Parks(Rate::FREE),
             ends_itself: true,
+            network: (needs.pods > 1).then(|| Network::new(KIND)),
             ..Offer::new(KIND, Rate::FREE)
         }])
     }
@@ -150,9 +155,13 @@ impl Provider for Local {
         let (pod, root) = (request.name.as_str(), self.pods.join(request.name.as_str()));
         let definition = Definition {
             marker: request.marker.clone(),
+            rank: request.node.as_ref().map_or(0, |node| node.rank),
             script: request.script.clone(),
             env: request.env.clone(),
         };
+        if root.symlink_metadata().is_ok() {
+            return Err(CreateError::NameTaken("a folder".into()));
+        }
         let create = || {
             private_folder(&root)?;
             let mut file = tempfile::NamedTempFile::new_in(&root)?;

@@ -52,6 +52,11 @@ struct Shell;
 
 #[async_trait]
 impl Transport for Local {
+    /// The other nodes are on this machine too, so nothing has to listen.
+    fn mesh(&self, _: &SecretString) -> Result<Option<SecretString>, TransportError> {
+        Ok(Some("mesh_prepare() { :; }\nmesh_listen() { :; }\nmesh_run() { sh -c \"$3\"; }".into()))
+    }
+
     async fn connect(
         &self,
         endpoint: &Endpoint,

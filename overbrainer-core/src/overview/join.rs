@@ -51,7 +51,9 @@ fn activity(found: &FoundPod, run: Option<&RunStatus>) -> Activity {
             RunPhase::Parking | RunPhase::Deleting | RunPhase::Done => Activity::Stopping,
             _ if run.results.is_some_and(|results| results.complete) => Activity::Kept,
             _ if run.job.is_some() => Activity::Collecting,
-            RunPhase::Creating | RunPhase::Booting | RunPhase::Uploading => Activity::Starting,
+            RunPhase::Creating | RunPhase::Restarting | RunPhase::Booting | RunPhase::Uploading => {
+                Activity::Starting
+            }
             RunPhase::Running => Activity::Running,
             RunPhase::Kept => Activity::Kept,
             RunPhase::Collecting | RunPhase::Parked | RunPhase::Resuming => Activity::Collecting,

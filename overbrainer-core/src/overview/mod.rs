@@ -34,4 +34,6 @@ pub struct Counters {
     pub deletes: BTreeMap<DeleteReason, u64>,
     /// The create calls that failed for lack of resources, by the type asked for.
     pub failed_starts: BTreeMap<String, u64>,
+    /// The runs that have failed, by their error code.
+    pub failed_runs: BTreeMap<crate::Reason, u64>,
 }

@@ -33,7 +33,7 @@ impl Job {
     /// The job of a job file, once for each combination of its matrix.
     pub fn from_spec(name: impl Into<String>, spec: &JobSpec) -> Self {
         let copies = spec.combinations().try_into().unwrap_or(u32::MAX);
-        Self { copies, ..Self::new(name, &spec.provider, spec.into()) }
+        Self { copies, nodes: spec.nodes, ..Self::new(name, &spec.provider, spec.into()) }
     }
 }
 

@@ -70,6 +70,8 @@ pub(crate) struct Ending {
     pub time: Option<Duration>,
     /// The final sizes of the standard output and error.
     pub log_sizes: [u64; 2],
+    /// The pod's age when `run` ended.
+    pub age: Option<Duration>,
 }
 
 impl Ending {
@@ -80,12 +82,12 @@ impl Ending {
             serde_json::from_value(words.next()?.into()).ok().filter(|_| exit_code.is_some());
         let end =
             JobEnd { exit_code: cause.and(exit_code), cause: cause.unwrap_or(EndCause::Lost) };
-        let time =
-            words.next()?.parse().ok().map(|millis| Duration::from_millis(millis).min(LONGEST));
+        let span = |word: &str| Some(Duration::from_millis(word.parse().ok()?).min(LONGEST));
         Some(Self {
             end,
-            time,
+            time: span(words.next()?),
             log_sizes: [words.next()?.parse().ok()?, words.next()?.parse().ok()?],
+            age: words.next().and_then(span),
         })
     }
 }

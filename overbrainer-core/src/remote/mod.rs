@@ -1,6 +1,7 @@
 //! Job control on a pod, built on nothing but a transport's "run a command".
 
 pub(crate) mod answers;
+mod launch;
 pub(crate) mod link;
 mod log;
 pub(crate) mod scripts;
@@ -21,12 +22,13 @@ use self::session::ShellSession;
 use crate::engine::Reporter;
 use crate::event::DeleteReason;
 use crate::ids::{Marker, RunId};
+use crate::lifecycle::Lifecycle;
 use crate::outcome::Results;
 use crate::provider::{Endpoint, Site};
 use crate::spec::JobSpec;
-use crate::store::{Record, Store};
+use crate::store::{Record, Store, log_folder};
 use crate::sweep::shift::Post;
-use crate::transfer::{Digest, Downloads, LANES, Sent, Upload};
+use crate::transfer::{Digest, Downloads, LANES, Ledger, Sent, Upload};
 use crate::transport::Transport;
 use crate::workload::{Fault, Greeting, Session, Target, Task, Workload};
 
@@ -34,7 +36,7 @@ use crate::workload::{Fault, Greeting, Session, Target, Task, Workload};
 const CONTROL_CONNECTIONS: usize = 4;
 
 /// What starting a job takes, and the store does not hold.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Launch {
     /// The project, if it has been scanned.
     pub upload: Option<Arc<Upload>>,
@@ -104,8 +106,11 @@ struct Job {
     /// Whether it only prepares the pod for the jobs of a sweep.
     has_tasks: bool,
     spec: JobSpec,
-    /// The store's folder, and the one for the log.
+    rank: u32,
+    restart: u32,
+    /// The store's folder, the run's own in that, and the one for the log.
     home: PathBuf,
+    records: PathBuf,
     folder: PathBuf,
     dialer: Dialer,
     reporter: Reporter,
@@ -120,29 +125,33 @@ struct Job {
 
 impl Remote {
     pub fn new(
-        record: Record,
+        record: &Record,
+        node: &Lifecycle,
         store: &Store,
         dialer: Dialer,
         launch: Launch,
         reporter: Reporter,
     ) -> Self {
-        let Record { heading, state, spec, .. } = record;
+        let (Record { heading, spec, .. }, records) = (record, store.folder(&record.heading.id));
+        let (rank, restart) = (node.node().map(|node| node.rank), node.restart());
+        let mut results = heading.results_dir.clone();
+        results.extend(rank.map(|rank| format!("node-{rank}")));
+        let mut downloads = Downloads::new(&heading.id, &results, spec, reporter.clone());
+        downloads.ledger = (spec.restarts > 0).then(|| (records.clone(), node.rank()));
         Self(Arc::new(Job {
-            downloads: Mutex::new(Downloads::new(
-                &heading.id,
-                &heading.results_dir,
-                &spec,
-                reporter.clone(),
-            )),
+            downloads: Mutex::new(downloads),
             home: store.home().into(),
-            folder: store.folder(&heading.id),
+            folder: log_folder(&records, rank, restart),
+            records,
+            rank: node.rank(),
+            restart,
             has_tasks: heading.sweep.is_some(),
-            run: heading.id,
-            marker: state.marker().clone(),
-            spec,
+            run: heading.id.clone(),
+            marker: node.marker().clone(),
+            spec: spec.clone(),
             dialer,
             reporter,
-            upload: OnceCell::new_with(launch.upload),
+            upload: OnceCell::new_with(launch.upload.filter(|_| restart == 0)),
             sent: Sent::default(),
             secrets: launch.secrets,
             readers: Arc::default(),
@@ -152,11 +161,22 @@ impl Remote {
 }
 
 impl Job {
-    /// The project, scanned anew if another process began this run.
+    /// The project, scanned anew if another process began this run. After a restart the outputs of
+    /// all nodes go with it, since any of them may be the checkpoint. The node's own come first.
     async fn upload(&self) -> Result<&Arc<Upload>, Fault> {
         let (spec, home) = (self.spec.clone(), self.home.clone());
-        let scan = || blocking(move || Upload::scan(&spec, &home)?.packed().map(Arc::new));
-        self.upload.get_or_try_init(scan).await.map_err(|error| Fault::Failed(error.to_string()))
+        let others = (0..spec.pods()).rev().filter(|rank| *rank != self.rank);
+        let ranks = Vec::from_iter(others.chain([self.rank]).filter(|_| self.restart > 0));
+        let records = self.records.clone();
+        let scan = move || {
+            let ledgers = ranks.into_iter().map(|rank| Ledger::open(&records, rank));
+            let ledgers = ledgers.collect::<Result<Vec<_>, _>>();
+            let ledgers =
+                ledgers.map_err(|error| Fault::local("read the list of results", &error))?;
+            let upload = Upload::with_outputs(&spec, &home, &ledgers).and_then(Upload::packed);
+            upload.map(Arc::new).map_err(|error| Fault::Failed(error.to_string()))
+        };
+        self.upload.get_or_try_init(|| blocking(scan)).await
     }
 
     fn tasks(&self) -> std::sync::MutexGuard<'_, BTreeMap<String, Arc<Job>>> {
@@ -164,7 +184,7 @@ impl Job {
     }
 
     fn for_task(&self, task: &Task) -> Self {
-        let reporter = self.reporter.about_job(task.number);
+        let reporter = self.reporter.about(format_args!("job {}", task.number));
         Self {
             downloads: Mutex::new(Downloads::new(
                 &task.sweep,
@@ -172,7 +192,10 @@ impl Job {
                 &task.spec,
                 reporter.clone(),
             )),
+            rank: 0,
+            restart: 0,
             home: self.home.clone(),
+            records: self.records.clone(),
             folder: task.log_folder.clone(),
             has_tasks: false,
             run: task.sweep.clone(),

@@ -1,20 +1,18 @@
 //! Assembles the shell scripts that run on a pod.
 
-use std::collections::BTreeMap;
-use std::fmt::Write;
 use std::time::Duration;
-
-use secrecy::{ExposeSecret, SecretString};
 
 use crate::ids::Marker;
 use crate::lifecycle::Intent;
 use crate::offer::Retention;
 use crate::provider::{PodRequest, Site};
-use crate::spec::{Command, JobSpec, Unattended};
+use crate::spec::{JobSpec, Unattended};
 use crate::transport::TransportBoot;
 
 const COMMON: &str = include_str!("scripts/common.sh");
-const BOOT: [&str; 2] = [include_str!("scripts/boot.sh"), include_str!("scripts/watchdog.sh")];
+pub(super) const INSTALL: &str = include_str!("scripts/install.sh");
+const BOOT: [&str; 3] =
+    [INSTALL, include_str!("scripts/boot.sh"), include_str!("scripts/watchdog.sh")];
 const AGENT: [&str; 4] = [
     include_str!("scripts/runner.sh"),
     include_str!("scripts/control.sh"),
@@ -47,7 +45,7 @@ pub(crate) fn quote_path(path: &str) -> String {
 }
 
 /// The scripts as one, less their comments: providers limit a create call's size.
-fn compact<'a>(scripts: impl IntoIterator<Item = &'a str>) -> String {
+pub(super) fn compact<'a>(scripts: impl IntoIterator<Item = &'a str>) -> String {
     let lines =
         scripts.into_iter().flat_map(str::lines).filter(|line| !line.trim_start().starts_with('#'));
     lines.filter(|line| !line.is_empty()).flat_map(|line| [line, "\n"]).collect()
@@ -113,39 +111,4 @@ pub(crate) fn pod_request(
         backstop: intent.life().map(|life| life + BACKSTOP_DELAY),
         node: None,
     }
-}
-
-/// The job as the shell text that `runner.sh` describes.
-pub(super) fn launch(
-    spec: &JobSpec,
-    run: &str,
-    tag: &str,
-    has_tasks: bool,
-    secrets: &BTreeMap<String, SecretString>,
-) -> SecretString {
-    let mut text = format!("ob_environment() {{\nexport OVERBRAINER_RUN_ID={}\n", quote(run));
-    let plain = spec.env.iter().map(|(name, value)| (name, value.as_str()));
-    for (name, value) in
-        plain.chain(secrets.iter().map(|(name, value)| (name, value.expose_secret())))
-    {
-        let _ = writeln!(text, "export {name}={}", quote(value));
-    }
-    let command = match &spec.run {
-        Some(Command::Script(script)) => format!("ob_script {}", quote(script)),
-        Some(Command::Words(words)) => {
-            words.iter().fold("ob_exec".into(), |line, word| format!("{line} {}", quote(word)))
-        }
-        None => "exit 125".into(),
-    };
-    let _ = write!(
-        text,
-        "}}\nob_setup() {{ ob_script {}; }}\nob_run() {{ {command}; }}\n\
-         ob_tag={} ob_has_setup={} ob_has_tasks={} ob_idle={} ob_launch_is_whole=1\n",
-        quote(spec.setup.as_deref().unwrap_or_default()),
-        quote(tag),
-        if spec.setup.is_some() { "1" } else { "" },
-        if has_tasks { "1" } else { "" },
-        spec.idle_timeout.map(|time| time.as_millis().to_string()).unwrap_or_default(),
-    );
-    text.into()
 }

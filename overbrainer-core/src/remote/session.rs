@@ -10,16 +10,17 @@ use secrecy::ExposeSecret;
 use tokio::sync::OnceCell;
 use tokio::time::{Instant, sleep};
 
+use super::Job;
 use super::answers::{Ending, Hello};
+use super::launch::Script;
 use super::link::{Link, read_text};
 use super::log::Log;
-use super::{Job, scripts};
 use crate::event::LogStream;
-use crate::outcome::{JobEnd, Results};
+use crate::outcome::{EndCause, JobEnd, Results};
 use crate::policy::Orders;
 use crate::transfer::{Destination, LANES};
 use crate::transport::TransportError;
-use crate::workload::{Fault, Session, Target, Task};
+use crate::workload::{Fault, Lineup, Seat, Session, Target, Task};
 
 /// A transfer whose connections live but move nothing for this long is begun again.
 const STALL: Duration = Duration::from_secs(300);
@@ -61,7 +62,7 @@ impl ShellSession {
             while moved_at.elapsed() < STALL {
                 sleep(pause).await;
                 if self.link.moved() != moved {
-                    let _ = self.tell(&["beat"], b"").await;
+                    let _ = self.beat().await;
                     (moved, moved_at) = (self.link.moved(), Instant::now());
                 }
             }
@@ -133,21 +134,25 @@ impl Session for ShellSession {
         .await
     }
 
+    async fn beat(&self) -> Result<(), Fault> {
+        self.tell(&["beat"], b"").await
+    }
+
     #[tracing::instrument(skip_all)]
-    async fn start(&self) -> Result<(), Fault> {
-        let Job { run, marker, spec, secrets, has_tasks, .. } = &*self.job;
+    async fn start(&self, group: Option<&Lineup>) -> Result<(), Fault> {
+        let Job { run, marker, spec, secrets, has_tasks, restart, dialer, .. } = &*self.job;
         let missing = || {
             Fault::Failed("the job cannot be started from here, as its secrets are not set".into())
         };
-        let launch = scripts::launch(
-            spec,
-            run.as_str(),
-            marker.as_str(),
-            *has_tasks,
-            secrets.as_ref().ok_or_else(missing)?,
-        );
+        let seat = Seat { pod: "".into(), address: "127.0.0.1".into(), slots: self.target.slots };
+        let seats = vec![(seat, self.target.site.clone())];
+        let alone = Lineup { rank: 0, seats, launcher: None, is_indivisible: false };
+        let mesh = group.map(|_| dialer.transport.mesh(&dialer.credentials)).transpose()?.flatten();
+        let (secrets, lineup) = (secrets.as_ref().ok_or_else(missing)?, group.unwrap_or(&alone));
+        let (has_tasks, restart) = (*has_tasks, *restart);
+        let launch = Script { spec, run, marker, has_tasks, restart, secrets, lineup, mesh }.text();
         let launch = launch.expose_secret().as_bytes();
-        match spec.secrets.is_empty() {
+        match spec.secrets.is_empty() && group.is_none() {
             true => self.tell(&["start"], launch).await,
             false => Ok(self
                 .link
@@ -183,8 +188,9 @@ impl Session for ShellSession {
         }
     }
 
-    async fn cancel(&self) -> Result<(), Fault> {
-        self.tell(&["cancel"], b"").await
+    async fn cancel(&self, cause: EndCause) -> Result<(), Fault> {
+        let cause = serde_json::json!(cause);
+        self.tell(&["cancel", cause.as_str().unwrap_or_default()], b"").await
     }
 
     #[tracing::instrument(skip_all)]
@@ -197,7 +203,8 @@ impl Session for ShellSession {
             };
             let (results, ..) =
                 tokio::try_join!(outputs, self.logs[0].sync(), self.logs[1].sync())?;
-            if results.files == 0 && self.within.is_none() && ending.end.is_success() {
+            let is_alone = self.within.is_none() && self.job.spec.pods() == 1;
+if results.files == 0 && is_alone && ending.end.is_success() {
                 self.job.reporter.notice("the job wrote no outputs; only what is in the folder that it starts in is collected".into());
             }
             Ok(results)
@@ -229,5 +236,9 @@ impl Session for ShellSession {
 
     fn run_time(&self) -> Option<Duration> {
         self.ending.get()?.time
+    }
+
+    fn ended_at(&self) -> Option<Duration> {
+        self.ending.get()?.age
     }
 }

@@ -21,6 +21,10 @@ pub use keys::{Key, KeyKind};
 use crate::policy::Limits;
 use crate::units::{Rate, Size, Usd};
 
+/// Each node is in touch with every other, and all that a run has had are stored in one record.
+const MOST_NODES: u32 = 64;
+const MOST_RESTARTS: u32 = 100;
+
 /// One job. Each field but `project` and `out` is a key of the job file, under the same name.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -208,6 +212,21 @@ impl JobSpec {
         self.matrix.values().map(Vec::len).fold(1, usize::saturating_mul)
     }
 
+    fn check_nodes(&self) -> Result<(), SpecError> {
+        Err(SpecError::new(match self {
+            _ if !(1..=MOST_NODES).contains(&self.nodes) => {
+                format!("`nodes` must be from 1 to {MOST_NODES}")
+            }
+            _ if self.restarts > MOST_RESTARTS => {
+                format!("`restarts` can be {MOST_RESTARTS} at most")
+            }
+            Self { keep_pod: true, restarts: 1.., .. } => {
+                "a restart deletes the job's pods, so `restarts` cannot go with `keep_pod`".into()
+            }
+            _ => return Ok(()),
+        }))
+    }
+
     /// Checks what no single key can, and what a caller who fills in the fields bypasses.
     pub(crate) fn validate(&self) -> Result<(), SpecError> {
         let words = match &self.run {
@@ -242,6 +261,7 @@ impl JobSpec {
         if let Some((name, _)) = self.matrix.iter().find(|(_, values)| values.is_empty()) {
             return Err(SpecError::new(format!("`{name}` in `matrix` has no values")));
         }
+        self.check_nodes()?;
         let spans =
             [self.max_hours, self.idle_timeout, Some(self.boot_timeout), Some(self.retrieve_grace)];
         spans.into_iter().flatten().try_for_each(|span| {

@@ -78,6 +78,13 @@ pub fn count(value: &Value) -> Parsed<u32> {
     }
 }
 
+/// A count that may be zero.
+pub fn tally(value: &Value) -> Parsed<u32> {
+    let text = word(value)?;
+    let number = text.strip_suffix(".0").unwrap_or(&text).parse();
+    number.or_else(|_| refuse(format!("`{text}` is not a whole number, such as 0 or 3")))
+}
+
 pub fn money(value: &Value) -> Parsed<Usd> {
     match parsed(value)? {
         Usd::ZERO => refuse("it must be more than zero; leave it out for no limit"),

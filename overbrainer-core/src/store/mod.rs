@@ -20,13 +20,13 @@ pub(crate) use sweeps::{SweepHeading, SweepRecord};
 
 use crate::event::RunEvent;
 use crate::ids::RunId;
-use crate::lifecycle::{Lifecycle, Request};
+use crate::lifecycle::{Crew, Request};
 use crate::spec::JobSpec;
 
 /// Each takes the store from the format version of its index to the next.
-const MIGRATIONS: &[&str] = &[include_str!("schema.sql")];
+const MIGRATIONS: &[&str] = &[include_str!("schema.sql"), include_str!("crews.sql")];
 
-const SUMMARY: &str = "id, name, provider, created_at, results_dir, state, sweep";
+const SUMMARY: &str = "id, name, provider, created_at, results_dir, state, sweep, crew";
 
 /// The run store cannot be read or written.
 #[derive(Debug, thiserror::Error)]
@@ -61,7 +61,7 @@ pub(crate) struct Heading {
 #[derive(Debug, Clone)]
 pub(crate) struct Record {
     pub heading: Heading,
-    pub state: Lifecycle,
+    pub state: Crew,
     pub account: String,
     pub credentials: SecretString,
     pub spec: JobSpec,
@@ -79,6 +79,15 @@ pub(crate) struct Store {
 /// Makes a folder that only the user can enter, since keys and logs go into it.
 pub(crate) fn private_folder(path: &Path) -> std::io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)
+}
+
+/// Where one node's log is, within its run's folder. Each restart has its own, since a log is
+/// fetched from the offset at which its copy ends.
+pub(crate) fn log_folder(run: &Path, node: Option<u32>, restart: u32) -> PathBuf {
+    let mut folder = run.to_owned();
+    folder.extend((restart > 0).then(|| format!("restart-{restart}")));
+    folder.extend(node.map(|rank| format!("node-{rank}")));
+    folder
 }
 
 impl Store {
@@ -120,16 +129,18 @@ impl Store {
 
     pub fn insert(&self, record: &Record) -> Stored<()> {
         let Record { heading, state, account, credentials, spec } = record;
+        let [first, rest] = state.encode()?;
         self.db().execute(
-            "INSERT INTO runs (id, name, provider, created_at, results_dir, open, state, account, credentials, spec, sweep)
-             VALUES (?, ?, ?, ?, ?, 1, ?, ?, ?, ?, ?)",
+            "INSERT INTO runs (id, name, provider, created_at, results_dir, open, state, crew, account, credentials, spec, sweep)
+             VALUES (?, ?, ?, ?, ?, 1, ?, ?, ?, ?, ?, ?)",
             params![
                 heading.id.as_str(),
                 heading.name,
                 heading.provider,
                 heading.created_at.to_string(),
                 heading.results_dir.to_string_lossy(),
-                serde_json::to_string(state)?,
+                first,
+                rest,
                 account,
                 credentials.expose_secret(),
                 serde_json::to_string(spec)?,
@@ -144,15 +155,15 @@ impl Store {
     pub fn save(
         &self,
         run: &RunId,
-        state: &Lifecycle,
+        state: &Crew,
         events: &[RunEvent],
         answered: Seq,
     ) -> Stored<()> {
-        let mut db = self.db();
+        let ([first, rest], mut db) = (state.encode()?, self.db());
         let change = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
         change
-            .prepare_cached("UPDATE runs SET state = ?2, open = ?3, credentials = iif(?3, credentials, '') WHERE id = ?1")?
-            .execute(params![run.as_str(), serde_json::to_string(state)?, state.is_open()])?;
+            .prepare_cached("UPDATE runs SET state = ?2, crew = ?4, open = ?3, credentials = iif(?3, credentials, '') WHERE id = ?1")?
+            .execute(params![run.as_str(), first, state.is_open(), rest])?;
         events.iter().try_for_each(|event| append(&change, event))?;
         change
             .prepare_cached("DELETE FROM requests WHERE run = ? AND seq <= ?")?
@@ -170,14 +181,14 @@ impl Store {
         let sql = format!("SELECT {SUMMARY}, account, credentials, spec FROM runs WHERE id = ?");
         let records = self.rows(&sql, [run.as_str()], |row| {
             let (heading, state) = summary(row)?;
-            let credentials = row.get::<_, String>(8)?.into();
-            Ok(Record { heading, state, account: row.get(7)?, credentials, spec: json(row, 9)? })
+            let credentials = row.get::<_, String>(9)?.into();
+            Ok(Record { heading, state, account: row.get(8)?, credentials, spec: json(row, 10)? })
         })?;
         Ok(records.into_iter().next())
     }
 
     /// Every open run and the `recent` newest, newest first.
-    pub fn list(&self, recent: usize) -> Stored<Vec<(Heading, Lifecycle)>> {
+    pub fn list(&self, recent: usize) -> Stored<Vec<(Heading, Crew)>> {
         let sql = format!(
             "SELECT {SUMMARY} FROM runs WHERE seq IN (SELECT seq FROM runs WHERE open
              UNION SELECT seq FROM (SELECT seq FROM runs ORDER BY seq DESC LIMIT ?)) ORDER BY seq DESC"
@@ -254,7 +265,7 @@ fn json<T: DeserializeOwned>(row: &Row, column: usize) -> Stored<T> {
     Ok(serde_json::from_str(&row.get::<_, String>(column)?)?)
 }
 
-fn summary(row: &Row) -> Stored<(Heading, Lifecycle)> {
+fn summary(row: &Row) -> Stored<(Heading, Crew)> {
     let heading = Heading {
         id: id(row)?,
         sweep: row.get::<_, Option<String>>(6)?.map(|id| id.as_str().into()),
@@ -263,7 +274,8 @@ fn summary(row: &Row) -> Stored<(Heading, Lifecycle)> {
         created_at: row.get::<_, String>(3)?.parse()?,
         results_dir: row.get::<_, String>(4)?.into(),
     };
-    Ok((heading, json(row, 5)?))
+    let [first, rest]: [String; 2] = [row.get(5)?, row.get(7)?];
+    Ok((heading, Crew::decode([&first, &rest])?))
 }
 
 fn migrate(db: &mut Connection, home: &Path) -> Stored<()> {
@@ -304,7 +316,7 @@ mod tests {
             created_at: Timestamp::UNIX_EPOCH,
             results_dir: "/out".into(),
         };
-        let state = Lifecycle::new(id.into(), &spec, Vec::new());
+        let state = Crew::new(id.into(), &spec, Vec::new());
         let record =
             Record { heading, state, account: String::new(), credentials: "key".into(), spec };
         store.insert(&record).unwrap();
@@ -313,7 +325,7 @@ mod tests {
 
     fn close(store: &Store, mut record: Record) {
         let begin = crate::lifecycle::Input::Begin(crate::Mode::Reconcile, Vec::new());
-        record.state.step(Timestamp::UNIX_EPOCH, begin);
+        record.state.step(Timestamp::UNIX_EPOCH, None, begin);
         store.save(&record.heading.id, &record.state, &[], 0).unwrap();
     }
 

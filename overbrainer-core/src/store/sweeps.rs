@@ -8,7 +8,7 @@ use rusqlite::{Connection, TransactionBehavior, params};
 use super::{Seq, Store, Stored, append, json, summary};
 use crate::event::{Event, RunEvent};
 use crate::ids::RunId;
-use crate::lifecycle::Lifecycle;
+use crate::lifecycle::Crew;
 use crate::sweep::roster::Roster;
 use crate::sweep::{Scheme, SweepJob};
 
@@ -87,7 +87,12 @@ impl Store {
         for job in jobs {
             append(
                 &change,
-                &RunEvent { at, run: sweep.clone(), event: Event::Job(Box::new(job.clone())) },
+                &RunEvent {
+                    at,
+                    run: sweep.clone(),
+                    node: None,
+                    event: Event::Job(Box::new(job.clone())),
+                },
             )?;
         }
         Ok(change.commit()?)
@@ -136,7 +141,7 @@ impl Store {
         Ok(self.rows(sql, [id.as_str()], super::id)?.pop())
     }
 
-    pub fn workers(&self, sweep: &RunId) -> Stored<Vec<(super::Heading, Lifecycle)>> {
+    pub fn workers(&self, sweep: &RunId) -> Stored<Vec<(super::Heading, Crew)>> {
         self.rows(
             &format!("SELECT {} FROM runs WHERE sweep = ? ORDER BY seq", super::SUMMARY),
             [sweep.as_str()],

@@ -21,12 +21,18 @@ const FAILED_STARTS: &str = r#"
            ORDER BY seq DESC LIMIT 1) = 'creating'
     GROUP BY 1"#;
 
+const FAILED_RUNS: &str = r#"
+    SELECT value -> 'reason', count(*) FROM runs, json_each(crew, '$[0].conditions')
+    WHERE instr(crew, '"failed"') AND value ->> 'type' = 'failed' GROUP BY 1"#;
+
 impl Store {
     pub fn counters(&self) -> Stored<Counters> {
         let count = |row: &Row| row.get(1).map(i64::unsigned_abs);
         let deletes = self.rows(DELETES, [], |row| Ok((json(row, 0)?, count(row)?)))?;
         let failed = self.rows(FAILED_STARTS, [], |row| Ok((row.get(0)?, count(row)?)))?;
+        let runs = self.rows(FAILED_RUNS, [], |row| Ok((json(row, 0)?, count(row)?)))?;
         Ok(Counters {
+            failed_runs: runs.into_iter().collect(),
             deletes: deletes.into_iter().collect(),
             failed_starts: failed.into_iter().collect(),
         })

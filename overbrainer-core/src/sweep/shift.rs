@@ -17,7 +17,7 @@ use crate::outcome::{EndCause, JobEnd, Results};
 use crate::policy::Orders;
 use crate::store::StoreError;
 use crate::units::elapsed;
-use crate::workload::{Fault, Greeting, Session, Target, Task, Workload};
+use crate::workload::{Fault, Greeting, Lineup, Session, Target, Task, Workload};
 
 /// How many ended jobs may wait for their download before the next is held back. Each has a copy
 /// of the project on the pod's disk.
@@ -85,7 +85,7 @@ impl Shift {
         let session = self.pod.task(&queue.task(&job));
         // After any other fault it may have started all the same, and only the pod can tell.
         if self.is_set_up.load(Relaxed)
-            && let Err(fault @ Fault::Link(_)) = session.start().await
+            && let Err(fault @ Fault::Link(_)) = session.start(None).await
         {
             return Err(fault);
         }
@@ -98,7 +98,7 @@ impl Shift {
         let price = queue
             .store
             .record(worker)?
-            .and_then(|record| Some(record.state.pod()?.running_price()));
+            .and_then(|record| Some(record.state.node(None)?.pod()?.running_price()));
         job.state = JobState::Ended {
             worker: worker.clone(),
             end,
@@ -132,8 +132,12 @@ impl Session for Shift {
         self.pod.upload(time_left).await
     }
 
-    async fn start(&self) -> Result<(), Fault> {
-        self.pod.start().await.map(|()| self.is_set_up.store(true, Relaxed))
+    async fn beat(&self) -> Result<(), Fault> {
+        self.pod.beat().await
+    }
+
+    async fn start(&self, group: Option<&Lineup>) -> Result<(), Fault> {
+        self.pod.start(group).await.map(|()| self.is_set_up.store(true, Relaxed))
     }
 
     async fn watch(&self, backlog: &(dyn Fn(Duration) + Sync)) -> Result<JobEnd, Fault> {
@@ -179,8 +183,8 @@ impl Session for Shift {
         Ok(outcome)
     }
 
-    async fn cancel(&self) -> Result<(), Fault> {
-        self.pod.cancel().await
+    async fn cancel(&self, cause: EndCause) -> Result<(), Fault> {
+        self.pod.cancel(cause).await
     }
 
     async fn collect(&self) -> Result<Results, Fault> {

@@ -106,6 +106,12 @@ impl SweepSpec {
             1..=MOST_JOBS if self.jobs.iter().any(|job| job.keep_pod) => {
                 "a sweep deletes its pods, so it cannot have `keep_pod`"
             }
+            1..=MOST_JOBS if self.jobs.iter().any(|job| job.pods() > 1) => {
+                "each job of a sweep has one pod, so it cannot have `nodes` or `launcher_gpu`"
+            }
+            1..=MOST_JOBS if self.jobs.iter().any(|job| job.restarts > 0) => {
+                "a sweep runs a job that loses its pod again by itself, so it cannot have `restarts`"
+            }
             1..=MOST_JOBS => return Ok(()),
             _ => "a sweep can have 100,000 jobs at most",
         };

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::convert::Infallible;
 use std::io::{BufRead, BufReader};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,6 +12,7 @@ use tokio::time::{Instant, sleep};
 use super::codec::Codec;
 use super::fetch::{Fetcher, Wanted};
 use super::lanes::Meter;
+use super::ledger::Ledger;
 use super::listing::{Entry, Kind, Listing};
 use super::path::RelPath;
 use super::publish::publish;
@@ -44,6 +45,8 @@ pub(crate) struct Downloads {
     outputs: Arc<[String]>,
     staging: Arc<Staging>,
     reporter: Reporter,
+    /// Where to [note](Ledger) the results of a job that may be restarted, and for which rank.
+    pub ledger: Option<(PathBuf, u32)>,
     /// The newest whole copy of each file, the rotated-away ones included. Read on first use.
     whole: Option<BTreeMap<RelPath, Entry>>,
     speed: u64,
@@ -81,6 +84,7 @@ impl Downloads {
             outputs: spec.outputs.as_slice().into(),
             staging: Arc::new(Staging::new(results, run)),
             reporter,
+            ledger: None,
             whole: None,
             speed: ASSUMED_SPEED,
             low_on_disk: false,
@@ -358,9 +362,12 @@ impl Downloads {
         let results = Results { files, bytes: total(&entries), complete };
         let (staging, run) = (self.staging.clone(), self.run.clone());
         self.whole = None;
-        let renamed = blocking(move || publish(&staging, &entries, &run))
-            .await
-            .map_err(|error| self.staging.fault(error))?;
+        let ledger = self.ledger.clone();
+        let place = move || {
+            let ledger = ledger.map(|(folder, rank)| Ledger::open(&folder, rank)).transpose()?;
+            publish(&staging, &entries, &run, ledger)
+        };
+        let renamed = blocking(place).await.map_err(|error| self.staging.fault(error))?;
         if let Some(names) = super::select::some_of(renamed) {
             self.reporter
                 .notice(format!("to overwrite nothing, some results have other names: {names}"));

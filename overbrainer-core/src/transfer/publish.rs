@@ -2,6 +2,7 @@
 //!
 //! Nothing is overwritten, and no link is followed: whatever stands in the way, be it the user's
 //! file or an output whose name differs only in letter case, makes the output take another name.
+//! The one exception is an output's own version from before a restart.
 
 use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
@@ -13,6 +14,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, CWD, Timespec, Timestamps};
 
+use super::ledger::Ledger;
 use super::listing::{Entry, Kind};
 use super::path::base_name;
 use super::piece::{Digest, Piece};
@@ -29,25 +31,33 @@ struct Publisher<'a> {
     folders: HashMap<&'a [u8], PathBuf>,
     to_sync: Vec<PathBuf>,
     renamed: Vec<String>,
+    ledger: Option<Ledger>,
 }
 
 /// Returns the outputs that had to take another name.
-pub fn publish(staging: &Staging, entries: &[Entry], run: &RunId) -> io::Result<Vec<String>> {
+pub fn publish(
+    staging: &Staging,
+    entries: &[Entry],
+    run: &RunId,
+    ledger: Option<Ledger>,
+) -> io::Result<Vec<String>> {
     let mut publisher = Publisher {
         staging,
         run,
         folders: HashMap::new(),
         to_sync: Vec::new(),
         renamed: Vec::new(),
+        ledger,
     };
     // Links come last, so that no folder has to give way to one.
     let (links, others): (Vec<_>, Vec<_>) =
         entries.iter().partition(|entry| matches!(entry.kind, Kind::Link(_)));
-    others.into_iter().chain(links).try_for_each(|entry| publisher.place(entry))?;
+    let placed = others.into_iter().chain(links).try_for_each(|entry| publisher.place(entry));
+    publisher.ledger.iter().try_for_each(Ledger::save).and(placed)?;
     let Publisher { folders, mut to_sync, renamed, .. } = publisher;
-    // The results folder itself may be new, and so may the one above it.
+    // The results folder itself may be new, and so may those above it.
     let above =
-        staging.results.ancestors().skip(1).take(2).filter(|folder| File::open(folder).is_ok());
+        staging.results.ancestors().skip(1).take(3).filter(|folder| File::open(folder).is_ok());
     to_sync.extend(folders.into_values().chain(above.map(PathBuf::from)));
     sync(&to_sync, &staging.results)?;
     staging.remove();
@@ -81,12 +91,16 @@ impl<'a> Publisher<'a> {
                 self.folder(&above, folder, 0o777)
             })?,
         };
-        match &entry.kind {
-            Kind::Folder => self.folder(&parent, path, entry.mode).map(drop),
+        let earlier = self.ledger.as_ref().and_then(|ledger| ledger.replaceable(&entry.path));
+        let mut is_ours = false;
+        let name = match &entry.kind {
+            Kind::Folder => return self.folder(&parent, path, entry.mode).map(drop),
             Kind::Link(target) => {
                 let target = Path::new(OsStr::from_bytes(target));
                 let is_same = |name: &Path| name.read_link().is_ok_and(|found| found == target);
-                self.claim(&parent, path, |name| link_if_free(target, name), is_same).map(drop)
+                earlier.iter().try_for_each(fs::remove_file)?;
+                let link = |name: &Path| link_if_free(target, name).map(|()| is_ours = true);
+                self.claim(&parent, path, link, is_same)?
             }
             Kind::File => {
                 let staged = self.staging.path(Version::of(entry));
@@ -98,18 +112,25 @@ impl<'a> Publisher<'a> {
                     &Timestamps { last_access: time, last_modification: time },
                     AtFlags::empty(),
                 );
-                let mut moved = false;
-                let rename = |name: &Path| rename_if_free(&staged, name).map(|()| moved = true);
+                let rename = |name: &Path| {
+                    match earlier.as_deref() == Some(name) {
+                        true => fs::rename(&staged, name),
+                        false => rename_if_free(&staged, name),
+                    }
+                    .map(|()| is_ours = true)
+                };
                 let name = self.claim(&parent, path, rename, |name| {
                     has_same_content(name, &staged, entry.size)
                 })?;
-                if moved {
+                if is_ours {
                     let _ = fs::set_permissions(&name, Permissions::from_mode(entry.mode));
                 }
-                self.to_sync.push(name);
-                Ok(())
+                self.to_sync.push(name.clone());
+                name
             }
-        }
+        };
+        self.ledger.iter_mut().for_each(|ledger| ledger.note(&entry.path, &name, is_ours));
+        Ok(())
     }
 
     fn folder(&mut self, parent: &Path, path: &'a [u8], mode: u32) -> io::Result<PathBuf> {
@@ -211,7 +232,7 @@ mod tests {
         entries
             .iter()
             .for_each(|entry| fs::write(staging.path(Version::of(entry)), "new").unwrap());
-        publish(&staging, &entries, &"r1".into()).unwrap()
+        publish(&staging, &entries, &"r1".into(), None).unwrap()
     }
 
     fn file(name: &str) -> String {

@@ -50,10 +50,12 @@ pub struct Source {
     pub mode: u32,
     /// Seconds and nanoseconds.
     pub modified: (i64, i64),
+    /// Where it is, if that is not at its path in the project.
+    pub elsewhere: Option<Box<Path>>,
 }
 
 impl Source {
-    fn new(path: RelPath, meta: &Metadata) -> Self {
+    pub fn new(path: RelPath, meta: &Metadata) -> Self {
         let size = if meta.is_file() { meta.len() } else { 0 };
         Self {
             path,
@@ -61,7 +63,12 @@ impl Source {
             size,
             mode: meta.mode() & 0o777,
             modified: (meta.mtime(), meta.mtime_nsec()),
+            elsewhere: None,
         }
+    }
+
+    pub fn on_disk(&self, project: &Path) -> PathBuf {
+        self.elsewhere.as_deref().map_or_else(|| project.join(self.path.as_path()), PathBuf::from)
     }
 }
 

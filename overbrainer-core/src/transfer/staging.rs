@@ -65,7 +65,7 @@ impl Staging {
         fs::create_dir_all(&self.folder)?;
         // Checkpoints do not belong in a commit.
         if let Some(ours) =
-            self.results.ancestors().skip(1).take(2).find(|parent| parent.ends_with(RESULTS_FOLDER))
+            self.results.ancestors().skip(1).take(3).find(|parent| parent.ends_with(RESULTS_FOLDER))
         {
             let _ = File::create_new(ours.join(".gitignore"))
                 .and_then(|mut file| file.write_all(b"*\n"));

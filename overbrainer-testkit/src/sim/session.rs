@@ -217,7 +217,15 @@ impl simulation::Session for Session {
         .await
     }
 
-    async fn start(&self) -> Result<(), Fault> {
+    async fn beat(&self) -> Result<(), Fault> {
+        self.verb("beat", |world| {
+            self.parts(world)?.0.heard = Some(world.now);
+            Ok(())
+        })
+        .await
+    }
+
+    async fn start(&self, _: Option<&simulation::Lineup>) -> Result<(), Fault> {
         self.verb("start", |world| {
             let (now, takes) = (world.now, world.duration_of(self.task));
             let has_outputs = self.task.is_some() || world.audit.sweep.is_none();
@@ -243,9 +251,9 @@ impl simulation::Session for Session {
         Ok(end)
     }
 
-    async fn cancel(&self) -> Result<(), Fault> {
+    async fn cancel(&self, cause: EndCause) -> Result<(), Fault> {
         self.verb("cancel", |world| {
-            self.parts(world)?.0.stop.get_or_insert(EndCause::Cancelled);
+            self.parts(world)?.0.stop.get_or_insert(cause);
             Ok(())
         })
         .await

@@ -1,5 +1,6 @@
 //! The snapshot in Prometheus's text format.
 
+use overbrainer_core::Reason;
 use overbrainer_core::overview::Activity;
 use prometheus::{GaugeVec, IntCounterVec, Opts, Registry, Result, TextEncoder};
 
@@ -70,6 +71,11 @@ pub fn metrics(Snapshot { overview, spend, counters, .. }: &Snapshot) -> Result<
     )?;
     for (gpu_type, count) in &counters.failed_starts {
         failed.with_label_values(&[gpu_type]).inc_by(*count);
+    }
+    let runs = sheet.counter("failed_runs_total", "reason", "Runs that failed, by error code.")?;
+    let to_start = [(&Reason::InsufficientResources, &0), (&Reason::PodFailed, &0)];
+    for (reason, count) in to_start.into_iter().chain(&counters.failed_runs) {
+        runs.with_label_values(&[reason.to_string()]).inc_by(*count);
     }
     TextEncoder::new().encode_to_string(&sheet.0.gather())
 }

@@ -34,7 +34,7 @@ impl Effects {
     #[tracing::instrument(skip_all, fields(pod = %subject.pod.id))]
     pub(super) async fn boot(&self, subject: &Subject<'_>, first: bool) -> News {
         *self.contact.lock().await = Contact::default();
-        let _booting = self.crowd.boot();
+        let _booting = self.run.crowd.boot();
         let (found, endpoint) = watch::channel(subject.pod.endpoint.clone());
         tokio::select! {
             biased;
@@ -47,11 +47,11 @@ impl Effects {
     /// Waits for `least`, and then for as long as `times` the crowd's pause. That is read
     /// again and again, since the crowd may thin out meanwhile.
     async fn give_way(&self, least: Duration, times: u32) {
-        let (began, longest) = (Instant::now(), self.record.spec.boot_timeout / 8);
+        let (began, longest) = (Instant::now(), self.run.record.spec.boot_timeout / 8);
         if !least.is_zero() {
             sleep(least).await;
         }
-        while began.elapsed() < self.crowd.pause().min(longest) * times {
+        while began.elapsed() < self.run.crowd.pause().min(longest) * times {
             sleep(SECOND).await;
         }
     }
@@ -130,11 +130,11 @@ impl Effects {
 
     /// Only the console can say why a pod never answers.
     async fn read_console(&self, pod: &PodId, first: bool) -> News {
-        let mut pause = (self.record.spec.boot_timeout / 3).min(4 * SECOND);
+        let mut pause = (self.run.record.spec.boot_timeout / 3).min(4 * SECOND);
         loop {
             self.give_way(pause, 4).await;
             pause = (pause * 3 / 2).min(60 * SECOND);
-            let Ok(console) = self.backend.provider.console(pod).await else { continue };
+            let Ok(console) = self.run.backend.provider.console(pod).await else { continue };
             let boots = Vec::from_iter(console.container.split(|line| line.contains(BOOT_BANNER)));
             let failure = boots
                 .last()

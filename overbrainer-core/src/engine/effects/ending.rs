@@ -47,7 +47,7 @@ impl Patience {
 
 impl Effects {
     pub(super) fn patience(&self) -> Patience {
-        Patience::new(self.mode)
+        Patience::new(self.run.mode)
     }
 
     /// With `spent`, nothing in the job's folder is wanted, so the pod's own watchdog can be asked
@@ -65,10 +65,10 @@ impl Effects {
         };
         let mut patience = self.patience();
         loop {
-            let refusal = self.backend.provider.delete(id).await.err();
+            let refusal = self.run.backend.provider.delete(id).await.err();
             let queued_at = Instant::now();
             let turn = match refusal {
-                None => self.crowd.confirmations.acquire().await.ok(),
+                None => self.run.crowd.confirmations.acquire().await.ok(),
                 Some(_) => None,
             };
             patience.began += queued_at.elapsed();
@@ -107,7 +107,8 @@ impl Effects {
         let (mut patience, mut accepted) = (self.patience(), false);
         loop {
             // Asked only until it is accepted, since a pod that is stopping may refuse to stop.
-            let refusal = if accepted { None } else { self.backend.provider.park(id).await.err() };
+            let refusal =
+                if accepted { None } else { self.run.backend.provider.park(id).await.err() };
             accepted = refusal.is_none();
             let error = match (self.look(id).await, refusal) {
                 (News::Seen(info), _) if info.state == PodState::Stopped => {
@@ -139,9 +140,9 @@ impl Effects {
         let now = self.clock.now();
         let backstop = match pod.parks_at().filter(|at| *at > now).and(pod.deadline()) {
             Some(deadline) => elapsed(now, deadline) + BACKSTOP_DELAY,
-            None => self.record.spec.boot_timeout + LONGEST_VISIT,
+            None => self.run.record.spec.boot_timeout + LONGEST_VISIT,
         };
-        let refusal = self.backend.provider.resume(&pod.id, backstop).await.err();
+        let refusal = self.run.backend.provider.resume(&pod.id, backstop).await.err();
         let mut patience = Patience::new(Mode::Reconcile);
         loop {
             return match (self.look(&pod.id).await, &refusal) {

@@ -96,7 +96,10 @@ impl Effects {
                 Work::Upload if failures > 0 || losses >= LOSSES_BEFORE_THE_JOB => {
                     return News::LaunchFailed(cause);
                 }
-                Work::Start if is_hopeless => return News::LaunchFailed(cause),
+                Work::StandBy if losses >= LOSSES_BEFORE_THE_JOB => {
+                    return News::LaunchFailed(cause);
+                }
+                Work::StandBy | Work::Start if is_hopeless => return News::LaunchFailed(cause),
                 Work::Arm(_) if is_hopeless || losses >= LOSSES_BEFORE_THE_JOB => {
                     return News::ArmingFailed(cause);
                 }
@@ -124,7 +127,7 @@ impl Effects {
             Work::Arm(orders) => {
                 // First, or the provider would stop a pod whose watchdog lets the job run on.
                 if let Some(end) = subject.pod.deadline().filter(|_| subject.pod.has_grant()) {
-                    let (provider, mut patience) = (&self.backend.provider, self.patience());
+                    let (provider, mut patience) = (&self.run.backend.provider, self.patience());
                     let backstop = || elapsed(self.clock.now(), end) + BACKSTOP_DELAY;
                     while let Err(error) = provider.postpone(&subject.pod.id, backstop()).await {
                         if !error.is_transient() || !patience.pause().await {
@@ -138,11 +141,20 @@ impl Effects {
                 let time_left = subject.pod.wind_down_at().map(|at| elapsed(self.clock.now(), at));
                 session.upload(time_left).await.map(|()| News::Uploaded)?
             }
-            Work::Start => session.start().await.map(|()| News::Started)?,
-            Work::Watch => News::JobEnded(
-                session.watch(&|time| self.tell(&subject.pod.id, News::Backlog(time))).await?,
-            ),
-            Work::Cancel => session.cancel().await.map(|()| News::CancelSent)?,
+            Work::StandBy => loop {
+                sleep((self.run.record.spec.boot_timeout / 4).min(Duration::from_secs(5))).await;
+                session.beat().await?;
+            },
+            Work::Start => {
+                session.start(self.lineup(subject).as_ref()).await.map(|()| News::Started)?
+            }
+            Work::Watch => {
+                let tell = |news| self.tell(&subject.pod.id, news);
+                let end = session.watch(&|time| tell(News::Backlog(time))).await?;
+                session.ended_at().map(News::EndedAt).into_iter().for_each(tell);
+                News::JobEnded(end)
+            }
+            Work::Cancel(cause) => session.cancel(cause).await.map(|()| News::CancelSent)?,
             Work::Collect => News::Collected(session.collect().await?),
         })
     }

@@ -153,7 +153,7 @@ impl Foreman<'_> {
             .offers
             .iter()
             .filter(|offer| max_price.is_none_or(|max| offer.price <= max))
-            .cloned()
+            .map(|offer| offer.clone().into())
             .collect();
         let spec = JobSpec { max_price, max_cost_usd: worker.share, ..class.recipe.clone() };
         let mut record = engine.new_record(worker.run.clone(), spec, offers)?;

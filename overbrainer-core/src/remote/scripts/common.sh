@@ -6,6 +6,8 @@
 #   records/started/     exists from the moment that the job may have started
 #   records/stamp        when `run` began, on the disk's clock, or "-" if it has not
 #   records/exit         "CODE CAUSE MILLISECONDS"
+#   records/ended        for a node of a group: the pod's age when `run` ended
+#   records/hostfile     the job's hosts, and in records/bin/ the programs that it is given
 #   records/std*.log     the job's output
 #   records/orders.POD   orders that replace those of that pod's create call
 #   records/parked       the age at which the watchdog last parked the pod

@@ -57,7 +57,7 @@ verb_start() {
   true >"$OB_SCRATCH/started"
 }
 
-# Waits for the job's end, and prints "CODE CAUSE MILLISECONDS STDOUT_BYTES STDERR_BYTES".
+# Waits for the job's end, and prints "CODE CAUSE MILLISECONDS STDOUT_BYTES STDERR_BYTES [AGE]".
 verb_wait() {
   # A job that has not started by now never may, as it is about to be reported lost.
   [ -z "$task" ] || mkdir -p "$records"
@@ -74,11 +74,14 @@ verb_wait() {
     await_job 200
     line="- lost -"
   fi
-  echo "$line$(log_sizes)"
+  ending=$line$(log_sizes)
+  ob_read "$records/ended"
+  echo "$ending $line"
 }
 
+# cancel CAUSE
 verb_cancel() {
-  ob_stop cancelled
+  ob_stop "$1"
 }
 
 # follow LOG OFFSET: prints a log as it grows, until stdin closes.

@@ -3,7 +3,14 @@
 #
 # The client sends the job as shell text, which stays in memory because it holds the secrets. It
 # defines the functions `ob_environment`, `ob_run` and perhaps `ob_setup`, and sets `ob_tag`,
-# `ob_has_setup`, `ob_idle` (ms, or empty) and `ob_has_tasks` (if jobs of a sweep will follow it).
+# `ob_has_setup`, `ob_idle` (ms, or empty) and `ob_has_tasks` (if jobs of a sweep will follow it). It
+# also sets `ob_hosts` (the hostfile), `ob_workers` (a script that lists them) and, for a node of a
+# group, `ob_group` (group.sh).
+
+# ob_tool NAME SCRIPT: makes a program for the job. The scratch folder may forbid running any.
+ob_tool() {
+  printf '#!/bin/sh\n%s\n' "$2" >"$records/bin/$1" && chmod +x "$records/bin/$1"
+}
 
 # Replaces this process by a command of the job, in a process group of its own.
 ob_exec() {
@@ -25,22 +32,28 @@ ob_script() {
   ob_exec "$(command -v bash || echo /bin/sh)" -e -c "trap 'exit 143' TERM; $1" "$step"
 }
 
+# The image's variables and ours, on which `ob_environment` builds.
+step_environment() {
+  ob_age
+  ob_schedule
+  deadline=${term_at:+$(($(date +%s) + (term_at - age) / 1000))}
+  # With SSH_CLIENT, bash would take itself for a login and read .bashrc.
+  unset LC_ALL SSH_CLIENT SSH_CONNECTION
+  umask 022
+  # shellcheck disable=SC1091
+  . "$OB_SCRATCH/environment"
+  export PWD="$OB_FOLDER/project" PYTHONUNBUFFERED=1 OVERBRAINER_JOB_TAG="$ob_tag"
+  [ -z "$deadline" ] || export OVERBRAINER_DEADLINE="$deadline"
+  [ -z "$ob_group" ] || group_environment
+}
+
 # Runs `ob_setup` or `ob_run`, and sets `code`.
 run_step() {
   step=$1
   setsid=$(command -v setsid) || set -m
   (
     cd "$OB_FOLDER/project" || exit 125
-    ob_age
-    ob_schedule
-    deadline=${term_at:+$(($(date +%s) + (term_at - age) / 1000))}
-    # With SSH_CLIENT, bash would take itself for a login and read .bashrc.
-    unset LC_ALL SSH_CLIENT SSH_CONNECTION
-    umask 022
-    # shellcheck disable=SC1091
-    . "$OB_SCRATCH/environment"
-    export PWD="$OB_FOLDER/project" PYTHONUNBUFFERED=1 OVERBRAINER_JOB_TAG="$ob_tag"
-    [ -z "$deadline" ] || export OVERBRAINER_DEADLINE="$deadline"
+    step_environment
     "ob_$step"
   ) >&7 2>&8 7>&- 8>&- 9>&- &
   set +m
@@ -74,8 +87,10 @@ watch_idleness() {
     if [ "$sizes" != "$previous" ] ||
       nvidia-smi --query-gpu=utilization.gpu --format=csv,noheader,nounits 2>/dev/null | grep -q '^ *[1-9]'; then
       active=$now
+      [ ! -e "$own/idle" ] || rm -f "$own/idle"
     elif [ $((now - active)) -ge "$ob_idle" ]; then
-      ob_stop idle
+      true >"$own/idle"
+      if [ -z "$ob_group" ] || group_is_idle; then ob_stop idle; fi
     fi
     sleep "$pause"
   done
@@ -184,6 +199,18 @@ clear_up() {
   kill $!
 }
 
+# Tells the other nodes how this one ended, before anything else takes time.
+leave_group() {
+  ob_read "$OB_SCRATCH/origin.client" && ob_write "$records/ended" $((now - line))
+  case $code.$stop.$group_launcher in
+    0..) group_leave ok ;;
+    *..* | *.peer.*) group_leave peer ;;
+    *) group_leave "$stop" ;;
+  esac
+  group_close
+  stop=$ended_by
+}
+
 run_job() {
   trap '' HUP
   kills=$(oom_kills)
@@ -199,13 +226,15 @@ run_job() {
 
   code=0 cause=exited
   [ -z "$task" ] || copy_project 2>&8 || { code=125; mkdir -p "$project"; }
+  mkdir -p "$records/bin" && printf %s "$ob_hosts" >"$records/hostfile" && ob_tool discover-hosts "$ob_workers"
+  [ -z "$ob_group" ] || { eval "$ob_group" && group_open 2>&8; } || code=125
   [ -z "$ob_idle" ] || (exec 7>&- 8>&- 9>&-; watch_idleness) &
   ob_now
   began=$now
-  [ -z "$ob_has_setup" ] || run_step setup
+  [ -z "$ob_has_setup" ] || [ "$code" -ne 0 ] || run_step setup
   if [ "$code" -eq 0 ] && ! ob_stopping; then
     stamp
-    run_step run
+    if [ -z "$ob_group" ] || group_gather; then run_step run; fi
   else
     cause=setup_failed
   fi
@@ -213,6 +242,7 @@ run_job() {
   took=$((now - began))
   ob_stopping
   ended_by=$stop
+  [ -z "$ob_group" ] || leave_group
   # What `setup` has started, such as a server, is there for the jobs of a sweep.
   if [ -z "$ob_has_tasks" ] || [ "$code$stop" != 0 ]; then clear_up; fi
   # Their numbers can now be given to other processes.

@@ -12,6 +12,7 @@ pub(crate) use send::{Destination, Sent};
 
 use self::pack::Pack;
 use super::codec::{Codec, is_compressible};
+use super::ledger::{Ledger, put_back};
 use super::piece::{Digest, LARGE, Piece};
 use super::scan::{ProjectError, Source, scan, unreadable};
 use crate::spec::JobSpec;
@@ -59,8 +60,17 @@ impl Part {
 
 impl Upload {
     pub fn scan(spec: &JobSpec, home: &Path) -> Result<Self, ProjectError> {
-        let root: Arc<Path> = spec.project.as_path().into();
-        let sources = scan(spec, home)?;
+        Self::with_outputs(spec, home, &[])
+    }
+
+    /// The project with earlier outputs put back into it.
+    pub fn with_outputs(
+        spec: &JobSpec,
+        home: &Path,
+        ledgers: &[Ledger],
+    ) -> Result<Self, ProjectError> {
+        let (root, project): (Arc<Path>, _) = (spec.project.as_path().into(), scan(spec, home)?);
+        let sources = if ledgers.is_empty() { project } else { put_back(project, ledgers) };
         let files = sources.iter().filter(|source| !source.kind.is_dir()).count() as u64;
         let links = sources.iter().filter(|source| source.kind.is_symlink()).map(|link| &link.path);
         let leaves = |link: &&super::path::RelPath| {
@@ -151,7 +161,7 @@ impl Part {
 impl LargeFile {
     /// Looks at its middle, since a header says little about the rest.
     fn sample(root: &Path, source: Source) -> Result<Arc<Self>, ProjectError> {
-        let path = root.join(source.path.as_path());
+        let path = source.on_disk(root);
         let mut sample = vec![0; 64 << 10];
         let middle = Piece { offset: source.size / 2, len: sample.len() as u64 };
         File::open(&path)
@@ -168,7 +178,7 @@ impl LargeFile {
         read: impl FnOnce(&File) -> std::io::Result<T>,
     ) -> Result<T, ProjectError> {
         use std::os::unix::fs::MetadataExt;
-        let path = root.join(self.source.path.as_path());
+        let path = self.source.on_disk(root);
         let file = File::open(&path).map_err(unreadable(&path))?;
         let outcome = read(&file);
         match file.metadata() {

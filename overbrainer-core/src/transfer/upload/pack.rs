@@ -47,7 +47,7 @@ impl Pack {
 
     pub fn check_access(&self, root: &Path) -> Result<(), ProjectError> {
         self.0.iter().filter(|source| source.kind.is_file()).try_for_each(|source| {
-            let path = root.join(source.path.as_path());
+            let path = source.on_disk(root);
             rustix::fs::access(&path, rustix::fs::Access::READ_OK)
                 .map_err(|error| unreadable(&path)(error.into()))
         })
@@ -63,7 +63,7 @@ impl Pack {
                 tar.append_data(&mut header(EntryType::Directory, 0o755, 0), ".", io::empty())?;
             }
             for source in &self.0 {
-                reading = root.join(source.path.as_path());
+                reading = source.on_disk(root);
                 append(&mut tar, source, &reading, &mut content)?;
             }
             tar.finish()

@@ -1,0 +1,239 @@
+# shellcheck shell=sh disable=SC2154
+# What makes the nodes of a job start and fail together, with or without a client. It follows
+# common.sh, the transport's `mesh_*` functions and these, which the client writes:
+#
+#   group_rank, group_ranks    this node's rank, and all of them
+#   group_launcher             the launcher's rank, if there is one, and group_base its $OB_FOLDER
+#   group_port                 where rank 0 listens; each further rank takes the next port
+#   group_arrival              ms that a node may take to be heard from at all
+#   group_patience             ms of silence after which a node counts as lost
+#   group_indivisible          set if no pod can end without ending the others
+#   group_find RANK|ADDRESS    sets `rank`, `host` and `script` (this text there, as a shell word)
+#
+# The runner calls the `group_*` functions. Peers, and the job's `ssh`, call `sh node.sh VERB`.
+# What a node has said is a file in $OB_MESH: ready.RANK with the name of its network interface,
+# and ended.RANK.
+
+interface='' interfaces='' group_helpers=''
+
+# group_call RANK WORD...: the words are plain.
+group_call() (
+  group_find "$1" && shift
+  mesh_run "$host" $((group_port + rank)) "sh $script $*"
+)
+
+group_has() {
+  for peer in $group_ranks; do
+    [ -e "$OB_MESH/$1.$peer" ] || return 1
+  done
+}
+
+# Whether a peer can no longer be waited for. It has until $2 to answer, which sets off the stop.
+group_gives_up() {
+  [ -d "$OB_MESH" ] && [ ! -e "$OB_MESH/ended.$1" ] && [ ! -e "$own/exit" ] && ! ob_stopping || return 0
+  ob_now
+  [ "$now" -ge "$2" ] || return 1
+  ob_write "$OB_MESH/silence" "node $1 does not answer: $(tail -n 1 "$OB_MESH/said.$1")"
+  ob_stop peer
+}
+
+# Prints the name of the interface that leads to a host. Libraries take the first, or the one of
+# the pod's own name, and on rented pods that one leads only to the internet.
+group_interface() (
+  address=$(getent ahostsv4 "$1" 2>/dev/null) || address=$1
+  IFS=. read -r a b c d <<END
+${address%% *}
+END
+  case $a$b$c$d in '' | *[!0-9]*) exit ;; esac
+  if [ ! -r /proc/net/route ]; then [ "$a" != 127 ] || echo lo0; exit; fi
+  [ "$a" != 127 ] || { echo lo; exit; }
+  best=-1 found=
+  while read -r name network _ _ _ _ _ mask _; do
+    [ "$name" != Iface ] || continue
+    [ $(((a | b << 8 | c << 16 | d << 24) & 0x$mask)) -eq $((0x$network)) ] || continue
+    [ $((0x$mask)) -le "$best" ] || best=$((0x$mask)) found=$name
+  done </proc/net/route
+  echo "$found"
+)
+
+# Each node listens for the first after it that has not ended, so that all are heard by one.
+group_watch() {
+  ob_now
+  until=$((now + group_arrival)) pause=$((group_patience / 24000 + 1))
+  while :; do
+    watched=
+    for peer in ${group_ranks#*" $group_rank "} ${group_ranks%" $group_rank "*}; do
+      [ -n "$watched" ] || [ -e "$OB_MESH/ended.$peer" ] || watched=$peer
+    done
+    [ -n "$watched" ] && [ -d "$OB_MESH" ] || return 0
+    if group_call "$watched" alive </dev/null >"$OB_MESH/said.$watched" 2>&1; then
+      ob_now
+      until=$((now + group_patience))
+    elif group_gives_up "$watched" "$until" && [ ! -e "$OB_MESH/ended.$watched" ]; then
+      return 0
+    fi
+    sleep "$pause"
+  done
+}
+
+# Opens this node to the others. On failure it prints the cause.
+group_open() {
+  rm -rf "$OB_MESH" && mkdir -m 700 "$OB_MESH" && mkfifo "$OB_MESH/environment" || return
+  # shellcheck disable=SC2016
+  printf '%s\n' "$ob_group" 'verb=$1; shift; "node_$verb" "$@"' >"$OB_MESH/node.sh"
+  ob_tool ssh "exec sh $group_script ssh \"\$@\""
+  ob_tool overbrainer-rank "exec sh $group_script rank \"\$@\""
+  (mesh_prepare) </dev/null >&2 || return
+  (exec </dev/null >"$OB_MESH/listen.log" 2>&1 7>&- 8>&- 9>&-; mesh_listen $((group_port + group_rank))) &
+  group_helpers=$!
+  (exec </dev/null >/dev/null 2>&1 7>&- 8>&- 9>&-; group_watch) &
+  group_helpers="$group_helpers $!"
+  # mpirun starts each process in the folder that it was called in, by name.
+  [ -z "$group_launcher" ] || [ -e "$group_base" ] || ln -s "$OB_FOLDER" "$group_base" 2>/dev/null || :
+}
+
+# Says that `setup` is done here, and waits until it is everywhere. Fails if the job is stopped.
+group_gather() {
+  ob_now
+  for peer in $group_ranks; do
+    [ "$peer" != "$group_rank" ] || continue
+    (
+      exec </dev/null >/dev/null 7>&- 8>&- 9>&-
+      until=$((now + group_arrival))
+      group_find "$peer"
+      until group_call "$peer" ready "$group_rank" "$(group_interface "$host")" 2>"$OB_MESH/said.$peer"; do
+        ! group_gives_up "$peer" "$until" || exit 0
+        sleep 0.2
+      done
+    ) &
+  done
+  true >"$OB_MESH/ready.$group_rank"
+  until group_has ready; do
+    [ -d "$OB_MESH" ] && ! ob_stopping || return 1
+    sleep 0.02
+  done
+  group_find $((group_rank == 0))
+  interface=$(group_interface "$host")
+  interfaces=$({ echo "$interface"; cat "$OB_MESH"/ready.*; } | sort -u | grep . | tr '\n' ,)
+  # Through a pipe, so that no secret is ever in a file.
+  (
+    exec >/dev/null 2>&1 7>&- 8>&- 9>&-
+    variables=$(step_environment && ob_environment && export -p)
+    while [ -p "$OB_MESH/environment" ]; do
+      printf '%s\n' "$variables" >"$OB_MESH/environment"
+      sleep 0.05
+    done
+  ) &
+  group_helpers="$group_helpers $!"
+}
+
+# What the job gets besides the client's variables. The image's and the provider's own come first.
+group_environment() {
+  export PATH="$records/bin:$PATH"
+  [ -n "$interface" ] || return 0
+  export GLOO_SOCKET_IFNAME="${GLOO_SOCKET_IFNAME:-$interface}" TP_SOCKET_IFNAME="${TP_SOCKET_IFNAME:-$interface}"
+  export NCCL_SOCKET_IFNAME="${NCCL_SOCKET_IFNAME:-$interface}"
+  for name in OMPI_MCA_btl_tcp OMPI_MCA_oob_tcp PRTE_MCA_prte; do
+    printenv "${name}_if_include" >/dev/null || export "${name}_if_include=${interfaces%,}"
+  done
+}
+
+# A worker's whole `run`, where there is a launcher.
+group_serve() {
+  while [ -d "$OB_MESH" ] && ! ob_stopping; do sleep 0.1; done
+}
+
+# group_leave ok|CAUSE. A success must arrive before this pod can go, or the silence that follows
+# would pass for a loss. Any other news has the client and that silence to back it up.
+group_leave() {
+  if ob_read "$OB_MESH/silence"; then echo "overbrainer: $line" >&8; fi
+  [ -d "$OB_MESH" ] || return 0
+  true >"$OB_MESH/ended.$group_rank"
+  ob_now
+  until=$((now + group_patience)) messengers=
+  for peer in $group_ranks; do
+    (
+      exec </dev/null >/dev/null 2>&1 7>&- 8>&- 9>&-
+      until [ -e "$OB_MESH/ended.$peer" ] || group_call "$peer" ended "$group_rank" "$1"; do
+        ob_now
+        [ "$now" -lt "$until" ] && [ -d "$OB_MESH" ] && { [ "$1" != ok ] || ! ob_stopping; } || exit 0
+        sleep 0.2
+      done
+    ) &
+    messengers="$messengers $!"
+  done
+  [ "$1" = ok ] || return 0
+  # shellcheck disable=SC2086
+  wait $messengers
+  while [ -n "$group_indivisible" ] && [ -d "$OB_MESH" ] && ! group_has ended && ! ob_stopping; do sleep 0.1; done
+}
+
+group_close() {
+  # shellcheck disable=SC2086
+  kill $group_helpers 2>/dev/null
+  [ ! -h "$group_base" ] || [ "$(readlink "$group_base")" != "$OB_FOLDER" ] || rm -f "$group_base"
+}
+
+# Whether every other node is idle too, or has ended.
+group_is_idle() {
+  for peer in $group_ranks; do
+    [ -e "$OB_MESH/ended.$peer" ] || group_call "$peer" idle </dev/null >/dev/null 2>&1 || return 1
+  done
+}
+
+node_alive() {
+  ob_read "$OB_SCRATCH/runner" && kill -0 "${line% *}"
+}
+
+node_idle() {
+  [ -e "$own/idle" ]
+}
+
+# ready RANK [INTERFACE]
+node_ready() {
+  ob_write "$OB_MESH/from.$1" "$2" && mv -f "$OB_MESH/from.$1" "$OB_MESH/ready.$1"
+}
+
+# ended RANK ok|CAUSE
+node_ended() {
+  true >"$OB_MESH/ended.$1" || return
+  [ "$2" = ok ] || [ -e "$OB_MESH/ended.$group_rank" ] || ob_stop "$2"
+}
+
+# exec COMMAND: as a process of the job.
+node_exec() {
+  until mkdir "$OB_MESH/turn" 2>/dev/null; do
+    [ -d "$OB_MESH" ] || exit 255
+    sleep 0.02
+  done
+  variables=$(cat "$OB_MESH/environment")
+  rmdir "$OB_MESH/turn"
+  unset SSH_CLIENT SSH_CONNECTION
+  eval "$variables"
+  cd "$project" || exit 255
+  exec "$(command -v bash || echo /bin/sh)" -c "$1"
+}
+
+# Takes the arguments of ssh, whose options mean nothing between the nodes.
+node_ssh() {
+  letters=:46AaCfGgKkMNnqsTtVvXxYyB:b:c:D:E:e:F:I:i:J:L:l:m:O:o:P:p:Q:R:S:W:w: input=
+  while getopts "$letters" option; do [ "$option" != n ] || input=none; done
+  eval "target=\${$OPTIND}"
+  case ${target#*@} in *[!0-9]*) group_find "${target#*@}" ;; *) false ;; esac || {
+    PATH=${PATH%%"$records/bin:"*}${PATH#*"$records/bin:"}
+    exec ssh "$@"
+  }
+  shift "$OPTIND"
+  OPTIND=1
+  while getopts "$letters" option; do :; done
+  shift $((OPTIND - 1))
+  [ -z "$input" ] || exec </dev/null
+  group_call "$rank" exec "'$(printf '%s\n' "${*:-exec sh}" | sed "s/'/'\\\\''/g")'"
+}
+
+# rank COMMAND...: where the nodes share a disk, mpirun finds the launcher's folder on each.
+node_rank() {
+  base=$(cd "$group_base/project" && pwd -P) here=$(pwd -P)
+  case $here/ in "${base:-/.}"/*) cd "$project${here#"$base"}" 2>/dev/null || : ;; esac
+  exec "$@"
+}
