@@ -133,7 +133,7 @@ fn a_pod_that_is_deleted_in_the_console_during_boot_gives_way() {
 fn a_fault_that_every_pod_has_costs_three_pods_at_most() {
     let world = World::new("", "true");
     world.cloud.faults(|faults| faults.every_boot = Some(BootFault::GpuBroken));
-    world.run("run").exited(125).said("no pod got ready");
+    world.run("run").exited(125).said("pod failed");
     assert_eq!(world.cloud.all_pods().len(), 3);
     world.assert_no_pod();
 }

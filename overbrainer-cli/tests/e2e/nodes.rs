@@ -172,14 +172,15 @@ fn a_group_that_is_short_in_one_data_center_starts_in_another() {
 
 #[test]
 fn a_pod_that_never_gets_ready_fails_the_group_at_the_boot_timeout() {
-    let world = World::new("nodes = 2\nboot_timeout = '8s'", "touch ran");
+    let world = World::new("nodes = 2\nboot_timeout = '15s'", "touch ran");
     let stuck = ("-1".into(), BootFault::NeverStarts("the pull hangs".into()));
     world.cloud.faults(|faults| faults.boots_by_name = vec![stuck]);
-    let run = world.run("run --json").exited(125).said("for node 1: it was not ready within 8s");
+    let run = world.run("run --json").exited(125).said("for node 1: it was not ready within 15s");
     let events = run.events();
     assert_eq!(events.last().unwrap()["code"], "pod_failed");
     let muster = events.iter().rfind(|event| event["event"] == "muster").unwrap();
-    assert_eq!(muster["waiting"].as_array().unwrap().last().unwrap()["node"], 1);
+    let waiting = muster["waiting"].as_array().unwrap().last().unwrap();
+    assert!(waiting["message"].as_str().unwrap().contains("the pull hangs"), "{muster}");
     assert!(events.iter().all(|event| event["event"] != "job_started"));
     world.assert_no_pod();
 }

@@ -57,7 +57,7 @@ fn no_capacity() {
     });
     assert_snapshot!(refusal(&world, &mut world.command("run")), @"
     exit code 125
-    error: no capacity for any pod that fits
+    error: insufficient resources: no capacity for any pod that fits
       NVIDIA A40, NVIDIA GeForce RTX 4090: Runpod says: There are no longer any instances available with the requested specifications. Please refresh and try again
     Nothing is billing.
     hint: try again later, or allow more GPU types or data centers; `overbrainer offers` shows the stock

@@ -58,8 +58,7 @@ impl Relay<'_> {
     pub fn catch_up(&mut self, run: &RunId) -> Result<(), StoreError> {
         let events = self.engine.store.events(run, self.seen)?;
         self.seen = events.last().map_or(self.seen, |(seq, _)| *seq);
-        self.bus.publish(events.into_iter().map(|(_, event)| event));
-        self.bus.wake();
+        self.bus.catch_up(events.into_iter().map(|(_, event)| event));
         Ok(())
     }
 

@@ -32,14 +32,27 @@ pub(crate) struct Bus(Arc<watch::Sender<Board>>, u32);
 /// Tells when anything was published, or the log grew.
 pub(crate) struct Changes(pub(super) watch::Receiver<Board>);
 
+impl Board {
+    /// Returns whether there were any.
+    fn append(&mut self, events: impl IntoIterator<Item = RunEvent>) -> bool {
+        let before = self.history.len();
+        self.history.extend(events);
+        let grew = self.history.len() > before;
+        self.progress = self.progress.filter(|_| !grew);
+        grew
+    }
+}
+
 impl Bus {
     pub(super) fn publish(&self, events: impl IntoIterator<Item = RunEvent>) {
-        self.0.send_if_modified(|board| {
-            let before = board.history.len();
-            board.history.extend(events);
-            let grew = board.history.len() > before;
-            board.progress = board.progress.filter(|_| !grew);
-            grew
+        self.0.send_if_modified(|board| board.append(events));
+    }
+
+    /// Publishes the past and opens the log as one, or a reader could get to the job's end first.
+    pub(super) fn catch_up(&self, events: impl IntoIterator<Item = RunEvent>) {
+        self.0.send_modify(|board| {
+            board.append(events);
+            board.is_caught_up = true;
         });
     }
 

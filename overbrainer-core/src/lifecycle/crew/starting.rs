@@ -253,8 +253,8 @@ impl Crew {
         Ok(())
     }
 
-    /// Messages change all the time, so only counts and reasons make news. Of a pod that is alone,
-    /// the news is only that it has found no room.
+    /// Messages change all the time, so only counts make news, and the reasons that come with a
+    /// message. Of a pod that is alone, the news is only that it has found no room.
     fn publish_muster(&mut self) {
         let (present, expected) = (self.present(), self.book.formation.count());
         let waiting = Vec::from_iter(present.iter().filter_map(|member| {
@@ -265,8 +265,9 @@ impl Crew {
         let muster =
             Muster { expected, running, pending: expected - running - failed, failed, waiting };
         let gist = |muster: &Muster| {
-            let reasons = muster.waiting.iter().map(|node| node.why.reason.clone());
-            (muster.running, muster.failed, Vec::from_iter(reasons))
+            let explained = muster.waiting.iter().filter(|node| !node.why.message.is_empty());
+            let reasons = explained.map(|node| (node.node, node.why.reason.clone()));
+            (muster.running, muster.pending, Vec::from_iter(reasons))
         };
         let is_of_note = match expected {
             1 => present[0].pod().is_some_and(|pod| pod.is_unplaced),
