@@ -115,14 +115,14 @@ fn a_jump_host_is_used_and_its_key_is_checked_too() {
 fn an_sshd_that_takes_few_logins_at_once_drops_none_of_ours() {
     let lab = Lab::new("", "cat big-* | wc -c");
     let machine = lab.stranger("lab1", 1);
-    machine.write("sshd_config", "MaxStartups 6\n");
+    machine.write("sshd_config", "MaxStartups 8\n");
     let machine = lab.adopt(machine);
     for number in 0..8 {
         fs::write(lab.path(&format!("project/big-{number}")), vec![number; 9 << 20]).unwrap();
     }
     assert_eq!(lab.run("run --host lab1").exited(0).stdout, format!("{}\n", 72 << 20));
     let log = machine.read("sshd.log");
-    assert!(log.matches("Accepted").count() > 6 && !log.contains("MaxStartups"), "{log}");
+    assert!(log.matches("Accepted").count() > 8 && !log.contains("MaxStartups"), "{log}");
 }
 
 #[test]

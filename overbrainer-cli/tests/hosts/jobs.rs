@@ -1,10 +1,11 @@
 //! A pod's life on a host, with a client and without.
 
 use std::net::TcpListener;
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use crate::lab::Lab;
-use crate::support::{GATE, wait_until};
+use crate::support::{Client, GATE, wait_until};
 
 #[test]
 fn a_job_runs_under_a_noisy_tcsh_and_its_results_come_home() {
@@ -14,7 +15,7 @@ fn a_job_runs_under_a_noisy_tcsh_and_its_results_come_home() {
     machine.write("home/ada/.cshrc", "echo Welcome to the lab\n");
     lab.write("project/in put", "data\n");
     let mut command = lab.command("run --host lab1 --out ../out");
-    let end = crate::support::Client::spawn(command.env("TOKEN", "s3")).finish().exited(3);
+    let end = Client::spawn(command.env("TOKEN", "s3")).finish().exited(3);
     assert_eq!(end.stdout, "ada it's! a \\ test s3\n");
     assert_eq!(lab.read("out/out"), "ada it's! a \\ test s3\ndata\n");
     machine.assert_clean();
@@ -43,10 +44,10 @@ fn deleting_ends_all_that_the_job_started_and_touches_nothing_else() {
     let neighbour = lab.start(&format!("run --host lab1 --name other --run '{GATE}'"));
     lab.run("ssh job 'setsid sleep 904 >/dev/null 2>&1 </dev/null &'").exited(0);
     let id = lab.run("status job --json").json()["id"].as_str().unwrap().to_owned();
-    let pod = format!("/home/ada/.overbrainer/pods/overbrainer-{id}-1");
+    let pod = format!("/home/ada/.overbrainer/jobs/overbrainer-{id}-1");
     as_ada(&format!(
-        "ln -s {pod}/disk .overbrainer/pods/shared; ln -s {pod}/disk shortcut
-         cd {pod}/disk/project; sleep 999 >/dev/null 2>&1 &"
+        "ln -s {pod} .overbrainer/jobs/launcher; ln -s {pod} shortcut
+         cd {pod}/project; sleep 999 >/dev/null 2>&1 &"
     ));
     let sleepers =
         || Vec::from_iter(machine.processes().into_iter().filter(|it| it.starts_with("sleep 9")));
@@ -54,7 +55,7 @@ fn deleting_ends_all_that_the_job_started_and_touches_nothing_else() {
 
     lab.run("pod rm job --force").exited(0);
     assert_eq!(sleepers(), ["sleep 999"]);
-    assert_eq!(machine.pods().len(), 1, "{:?}", machine.pods());
+    assert_eq!(machine.pods().len(), 2, "{:?}", machine.pods());
     assert_eq!(as_ada("cat keep/file; stat -c %a keep/file; ls"), "mine\n400\nkeep\nshortcut\n");
     machine.open_gate();
     neighbour.finish().exited(0);
@@ -79,13 +80,13 @@ fn with_no_client_a_pod_parks_and_frees_its_gpu_and_attach_collects_while_that_i
 }
 
 #[test]
-fn with_no_client_the_time_limit_holds() {
+fn with_no_client_the_time_limit_holds_under_fish() {
     let script =
         "trap 'echo saved >checkpoint; exit' TERM; echo waiting; while :; do sleep 0.1; done";
     let lab = Lab::new("max_hours = '15s'", script);
     let machine = lab.machine("lab1", 1);
     let began = Instant::now();
-    lab.start("run --host bob@lab1 --out ../out").kill();
+    lab.start("run --host cleo@lab1 --out ../out").kill();
     machine.wait_until_idle();
     assert!((11..40).contains(&began.elapsed().as_secs()), "{:?}", began.elapsed());
     lab.run("attach job").exited(124);
@@ -140,22 +141,13 @@ fn a_pod_is_not_mistaken_on_another_machine_that_shares_its_home_or_takes_its_al
     let lab = Lab::new("", GATE);
     let (machine, other) = (lab.machine("lab1", 1), lab.machine("lab2", 1));
     let client = lab.start("run --host lab1");
-    let copy = format!(
-        "cp -a {:?} {:?}",
-        machine.folder.join("home/ada/.overbrainer"),
-        other.folder.join("home/ada")
-    );
-    crate::machine::succeed(std::process::Command::new("sh").args(["-c", &copy]));
-    let elsewhere = |words| {
-        lab.write("second/config.toml", "");
-        std::fs::write(lab.path("second/config.toml"), "providers.hosts.hosts = ['lab2']").unwrap();
-        crate::support::Client::spawn(
-            lab.command(words).env("OVERBRAINER_HOME", lab.path("second")),
-        )
-        .finish()
-    };
-    elsewhere("gc --force").exited(0);
-    assert_eq!(other.pods().len(), 1);
+    let (from, to) = (machine.folder.join("home/ada/.overbrainer"), other.folder.join("home/ada"));
+    // The running pod's passing files may vanish under it, so its exit code says nothing.
+    Command::new("cp").arg("-a").args([from, to]).output().unwrap();
+    lab.write("second/config.toml", "providers.hosts.hosts = ['lab2']");
+    let mut gc = lab.command("gc --force");
+    Client::spawn(gc.env("OVERBRAINER_HOME", lab.path("second"))).finish().exited(0);
+    assert_eq!(other.pods().len(), 2);
 
     client.kill();
     other.sh("rm -r /home/ada/.overbrainer");

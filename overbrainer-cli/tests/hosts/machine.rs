@@ -11,7 +11,8 @@ use crate::support::wait_until;
 pub const PORT: u16 = 2222;
 
 /// Their names, ids and login shells.
-const USERS: [(&str, u32, &str); 2] = [("ada", 4201, "/bin/tcsh"), ("bob", 4202, "/bin/bash")];
+const USERS: [(&str, u32, &str); 3] =
+    [("ada", 4201, "/bin/tcsh"), ("bob", 4202, "/bin/bash"), ("cleo", 4203, "/bin/fish")];
 
 pub struct Machine {
     pub name: String,
@@ -127,11 +128,11 @@ impl Machine {
         live.map(|words| words[2..].join(" ")).collect()
     }
 
-    /// What is in its users' folders for pods.
+    /// What is in its users' folders for pods and jobs: two entries for each pod.
     pub fn pods(&self) -> Vec<PathBuf> {
-        let folder =
-            |(user, ..): (&str, _, _)| self.folder.join(format!("home/{user}/.overbrainer/pods"));
-        let entries = USERS.map(folder).into_iter().flat_map(fs::read_dir).flatten();
+        let homes = USERS.map(|(user, ..)| self.folder.join(format!("home/{user}/.overbrainer")));
+        let folders = homes.iter().flat_map(|home| [home.join("pods"), home.join("jobs")]);
+        let entries = folders.flat_map(fs::read_dir).flatten();
         entries.flatten().map(|entry| entry.path()).collect()
     }
 

@@ -1,19 +1,21 @@
 # shellcheck shell=sh
 # What the provider does on a host. Each pod keeps a copy, by which it ends itself.
 #
-# A pod is the folder $pods/NAME, and the processes that have its tag in their environment:
+# A pod is the processes that have its tag in their environment, the job's folder $jobs/NAME, and
+# $pods/NAME with:
 #   marker, about    what the client wants back
 #   machine          where it runs, since several machines may share one home folder
 #   group            the pods that it works with, and how this host was called
 #   env, boot.sh     its main process
 #   keeper           the id of the process that waits for that one
-#   disk/, scratch/, cache/
+#   scratch/, cache/
 #
 # A GPU is claimed by a lock on the folder $claims/UUID. Any user can lock a folder, and the kernel
 # lets go when the pod's processes are gone, so no claim is ever stale.
 
 base=$HOME/.overbrainer
 pods=$base/pods
+jobs=$base/jobs
 claims=/tmp/overbrainer-gpus
 machine=$(uname -n)
 
@@ -29,7 +31,7 @@ tell() (
 )
 
 choose() {
-  pod=$1 root=$pods/$1 tag=OVERBRAINER_POD_TAG=/$1/
+  pod=$1 root=$pods/$1 disk=$jobs/$1 tag=OVERBRAINER_POD_TAG=/$1/
 }
 
 is_running() {
@@ -78,6 +80,7 @@ verb_survey() {
   done
   # shellcheck disable=SC2086
   tell socket $SSH_CONNECTION
+  tell boot "$(cat /proc/sys/kernel/random/boot_id)"
   tell user "$(id -un)"
   tell cpus "$(nproc)"
   tell memory "$(awk '/^MemTotal:/ { print $2 }' /proc/meminfo)"
@@ -98,7 +101,7 @@ verb_survey() {
 }
 
 verb_list() {
-  [ ! -d "$base" ] || ls "$base/" >/dev/null || exit 1
+  must_see
   for folder in "$pods"/*; do
     choose "${folder##*/}"
     if [ -d "$root" ] && [ ! -h "$root" ] && is_here; then describe; fi
@@ -106,13 +109,15 @@ verb_list() {
 }
 
 # A pod that cannot be seen must not pass for one that is gone.
-exists() {
-  [ ! -e "$root" ] || return 0
+must_see() {
   [ ! -h "$base" ] || [ -d "$base" ] || fail "$base is a link that leads nowhere"
   for folder in "$HOME" "$base" "$pods"; do
     [ -x "$folder" ] || { [ ! -e "$folder" ] && [ "$folder" != "$HOME" ]; } || fail "cannot look into $folder"
   done
-  return 1
+}
+
+exists() {
+  [ -e "$root" ] || { must_see; false; }
 }
 
 verb_inspect() {
@@ -150,7 +155,7 @@ start() {
 verb_create() {
   choose "$1"
   take_turn
-  if [ -e "$root" ] || [ -h "$root" ]; then
+  if [ -e "$root" ] || [ -h "$root" ] || [ -e "$disk" ] || [ -h "$disk" ]; then
     if [ "$(cat "$root/marker" 2>/dev/null)" = "$2" ] && is_here; then describe; else tell taken; fi
     return
   fi
@@ -170,7 +175,7 @@ verb_create() {
     tell full
     return
   fi
-  (umask 077 && mkdir -p "$pods" && mkdir "$root") || exit 1
+  (umask 077 && mkdir -p "$pods" "$jobs" && mkdir "$root") || exit 1
   # shellcheck disable=SC2086
   if put machine "$machine" && put marker "$marker" && put about "$about" && put group "$group" &&
     put env "$variables" && put boot.sh "$script" && put host.sh "$functions" &&
@@ -179,7 +184,7 @@ verb_create() {
   else
     cause=$(tail -n 3 "$root/console.log" 2>/dev/null)
     end_processes
-    rm -rf "$root"
+    rm -rf "$disk" "$root"
     fail "the pod did not start: $cause"
   fi
 }
@@ -255,12 +260,12 @@ verb_delete() {
   fi
   end_processes
   [ -e "$root" ] || return 0
-  # Launchers need one path on all pods of a job, and get a link to each pod's folder.
-  find "$base/" -maxdepth 3 -type l | while read -r link; do
-    case $(readlink "$link") in "$root" | "$root"/*) rm -f "$link" && rmdir "${link%/*}" 2>/dev/null ;; esac
+  # For mpirun, the engine gives the job's folder the name of the launcher's too.
+  for link in "$jobs"/*; do
+    [ ! -h "$link" ] || [ "$(readlink "$link")" != "$disk" ] || rm -f "$link"
   done
   # The marker goes last, so that a pod which is half deleted is still known as ours.
-  remove "$root/disk" "$root/scratch" "$root/cache" && remove "$root"
+  remove "$disk" "$root/scratch" "$root/cache" && remove "$root"
 }
 
 # leave park|delete NAME: for the pod itself. It takes a process that is none of the pod's.

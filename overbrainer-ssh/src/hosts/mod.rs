@@ -30,8 +30,9 @@ use self::destination::Destination;
 use self::notes::Notes;
 use self::settings::{Host, Settings};
 
-/// Where `host.sh` keeps pods, from the home folder.
+/// Where `host.sh` keeps pods and their jobs, from the home folder.
 const PODS: &str = ".overbrainer/pods";
+const JOBS: &str = ".overbrainer/jobs";
 
 /// The user's own machines, as both a [`Provider`] and its [`Transport`](overbrainer_core::Transport).
 ///
@@ -114,7 +115,8 @@ impl Provider for Hosts {
         let place = |part| format!("~/{PODS}/{name}/{part}");
         let variables = format!("ob_name={} ob_root={}", quote(name.as_str()), root(name));
         Site {
-            folder: place("disk"),
+            // Beside those of other pods, where the engine can put a link for `mpirun`.
+            folder: format!("~/{JOBS}/{name}"),
             // Not in memory: systemd empties a user's part of that when the last login ends.
             scratch: place("scratch"),
             cache: place("cache"),

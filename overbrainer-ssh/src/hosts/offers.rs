@@ -50,9 +50,7 @@ impl Hosts {
                 Err(ProviderError::Unavailable(cause)) => absent.push((host, cause)),
                 Err(error) => return Err(error),
                 Ok(report) => {
-                    // One machine may go by several names.
-                    let port = report.socket().map(|(_, port)| port.to_owned());
-                    if seen.insert((report.machine().to_owned(), port)) {
+                    if seen.insert(report.identity()) {
                         singles.extend(sizes(host, &report, needs));
                         faults.extend(why_no_gpu(host, &report, needs));
                     }

@@ -77,13 +77,19 @@ impl Report {
         self.text("machine")
     }
 
+    /// Tells machines apart, although one may have several aliases and two may be called `ubuntu`.
+    pub fn identity(&self) -> String {
+        let port = self.socket().map_or("", |(_, port)| port);
+        format!("{} {} {port}", self.machine(), self.text("boot"))
+    }
+
     /// A size that the host states in KiB.
     pub fn size(&self, kind: &str) -> Option<Size> {
         Some(Size::from_bytes(self.text(kind).parse::<u64>().ok()?.saturating_mul(1024)))
     }
 
     /// The address and port on which the host took our connection.
-    pub fn socket(&self) -> Option<(&str, &str)> {
+    fn socket(&self) -> Option<(&str, &str)> {
         match self.rows("socket").next()? {
             [_, _, address, port] => Some((address, port)),
             _ => None,
