@@ -10,5 +10,6 @@ mod gpus;
 mod jobs;
 mod lab;
 mod machine;
+mod nodes;
 #[path = "../support/mod.rs"]
 mod support;
