@@ -48,7 +48,7 @@ impl Transport for Ssh {
     }
 
     fn mesh(&self, credentials: &SecretString) -> Result<Option<SecretString>, TransportError> {
-        Ok(Some(mesh::script(&Keys::parse(credentials)?)))
+        Ok(Some(mesh::script(&Keys::parse(credentials)?, r#"ob_install "$1""#)))
     }
 
     async fn connect(

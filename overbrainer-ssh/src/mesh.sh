@@ -1,15 +1,16 @@
 # shellcheck shell=sh disable=SC2154
 # How the pods of one run reach each other: a second sshd on each, which needs no root and knows
-# only the run's keys. `mesh_keys`, defined above, writes those to the current folder.
+# only the run's keys. `mesh_keys`, defined above, writes those to the current folder,
+# and `mesh_install` gets a missing package where that is allowed.
 
 mesh_program() {
   PATH=/usr/sbin:/usr/local/sbin:/sbin:$PATH command -v "$1"
 }
 
 mesh_prepare() (
-  mesh_program sshd >/dev/null || ob_install openssh-server || exit 1
+  mesh_program sshd >/dev/null || mesh_install openssh-server || exit 1
   # Red Hat's package has another name.
-  mesh_program ssh >/dev/null || ob_install openssh-client >/dev/null || ob_install openssh-clients || exit 1
+  mesh_program ssh >/dev/null || mesh_install openssh-client >/dev/null || mesh_install openssh-clients || exit 1
   cd "$OB_MESH" && umask 077 && mesh_keys || exit 1
   mesh_program ssh >program
   # An SSH config that gives each address its user, where the pods do not all have the same.

@@ -82,6 +82,7 @@ verb_survey() {
   tell socket $SSH_CONNECTION
   tell boot "$(cat /proc/sys/kernel/random/boot_id)"
   tell user "$(id -un)"
+  tell home "$HOME"
   tell cpus "$(nproc)"
   tell memory "$(awk '/^MemTotal:/ { print $2 }' /proc/meminfo)"
   disk=$base

@@ -12,6 +12,10 @@ use super::Hosts;
 use super::report::Report;
 use super::settings::Host;
 
+/// `mpirun` goes to the launcher's folder by its path, and to the home folder if there is none.
+const OTHER_HOMES: &str = "the hosts' home folders differ, so `mpirun` would start the ranks of \
+    other nodes outside the project; `torchrun` and `ssh` are not affected";
+
 /// What an offer carries to the create call.
 #[derive(Serialize, Deserialize)]
 pub(super) enum Details {
@@ -26,6 +30,8 @@ pub(super) struct Candidate {
     pub host: Host,
     pub address: String,
     pub user: String,
+    #[serde(skip)]
+    home: String,
 }
 
 /// An offer of one host.
@@ -128,7 +134,10 @@ fn sizes(host: &Host, report: &Report, needs: &Needs) -> Vec<Single> {
         offer.cpus = report.text("cpus").parse().ok();
         (offer.memory, offer.disk) = (report.size("memory"), report.size("disk"));
         let (address, user) = (report.address(&host.terms), report.text("user").into());
-        Single(offer, Candidate { host: host.clone(), address, user })
+        Single(
+            offer,
+            Candidate { host: host.clone(), address, user, home: report.text("home").into() },
+        )
     };
     let mut models = BTreeMap::<(String, Size), (u32, u32)>::new();
     for gpu in report.gpus(&host.terms).into_iter().filter(|_| !is_cuda_too_old(report, needs)) {
@@ -171,7 +180,9 @@ fn groups(singles: Vec<Single>, needs: &Needs) -> Vec<Offer> {
             offer.cpus = members.iter().filter_map(|single| single.0.cpus).min();
             offer.memory = members.iter().filter_map(|single| single.0.memory).min();
             offer.disk = members.iter().filter_map(|single| single.0.disk).min();
-            offer.network = Some(Network::new("hosts"));
+            let network = offer.network.insert(Network::new("hosts"));
+            let homes_differ = members.windows(2).any(|pair| pair[0].1.home != pair[1].1.home);
+            network.caveat = homes_differ.then(|| OTHER_HOMES.into());
             let candidates = members.iter().map(|single| single.1.clone()).collect();
             offers.push(with_details(offer, last.gpu_type.clone(), &Details::Hosts(candidates)));
         }

@@ -157,7 +157,8 @@ fn each_field(
         if !seen.insert(key) {
             return Err(format!("`{key}` is set twice"));
         }
-        read(key, value).map_err(|error| format!("`{key}`: {error}"))
+        let flag = if *key == "only" { " (or `--host`)" } else { "" };
+        read(key, value).map_err(|error| format!("`{key}`{flag}: {error}"))
     })
 }
 

@@ -2,7 +2,7 @@
 
 use async_trait::async_trait;
 use overbrainer_core::{Connection, Endpoint, Streams, Transport, TransportBoot, TransportError};
-use secrecy::{ExposeSecret, SecretString};
+use secrecy::SecretString;
 
 use super::destination::Place;
 use super::{Hosts, quote, root};
@@ -12,7 +12,7 @@ use crate::keys::{self, Keys};
 use crate::mesh;
 
 /// The machine is not ours to install on.
-const NO_INSTALLS: &str = r#"ob_install() { echo "$(uname -n) lacks the package $1"; return 1; }"#;
+const NO_INSTALLS: &str = r#"echo "$(uname -n) lacks the package $1"; false"#;
 
 struct PodConnection {
     host: SshConnection,
@@ -35,8 +35,7 @@ impl Transport for Hosts {
     }
 
     fn mesh(&self, credentials: &SecretString) -> Result<Option<SecretString>, TransportError> {
-        let script = mesh::script(&Keys::parse(credentials)?);
-        Ok(Some(format!("{NO_INSTALLS}\n{}", script.expose_secret()).into()))
+        Ok(Some(mesh::script(&Keys::parse(credentials)?, NO_INSTALLS)))
     }
 
     async fn connect(
