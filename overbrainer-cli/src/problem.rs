@@ -41,6 +41,12 @@ impl Problem {
         Self { hint: Some(hint.to_string()), ..self }
     }
 
+    /// Prints it as something that does not make the command fail.
+    pub fn warn(self) {
+        say(format_args!("warning: {}", self.message));
+        self.hint.iter().for_each(|hint| say(format_args!("hint: {hint}")));
+    }
+
     /// Prints it, and returns the exit code.
     pub fn report(self, format: Format) -> u8 {
         let Self { code, message, cost, hint, reason } = self;

@@ -100,7 +100,9 @@ impl fmt::Display for Usd {
     /// Cents, or up to four decimals for an amount that cents would blur.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let blurred = *self < Self::from_cents(10) && !self.0.is_multiple_of(10_000);
-        write!(f, "${:.*}", if blurred { 4 } else { 2 }, f64::from(*self))
+        // What costs anything must not look free.
+        let shown = if self.0 == 0 { *self } else { Self(self.0.max(100)) };
+        write!(f, "${:.*}", if blurred { 4 } else { 2 }, f64::from(shown))
     }
 }
 
@@ -319,6 +321,7 @@ mod tests {
     #[test]
     fn small_amounts_do_not_print_as_zero() {
         assert_eq!(Usd::from_micros(1_234).to_string(), "$0.0012");
+        assert_eq!(Usd::from_micros(7).to_string(), "$0.0001");
         assert_eq!(Usd::from_cents(5).to_string(), "$0.05");
         assert_eq!(Rate::per_hour(Usd::from_cents(269)).to_string(), "$2.69/h");
     }

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use overbrainer_core::{
-    Engine, Error, Failure, Mode, Obstacle, Offer, Plan, RunId, RunPhase, RunStatus,
+    Engine, Error, Failure, Mode, Offer, Plan, Rate, RunId, RunPhase, RunStatus,
 };
 use serde_json::json;
 
@@ -48,24 +48,25 @@ fn plan_lines(plan: &Plan) -> Vec<String> {
     let mut lines =
         vec![format!("upload     {}, {}", count(plan.upload_files(), "file"), plan.upload_size())];
     if let [best, others @ ..] = plan.offers() {
-        let price = if best.bills() {
-            format!(" at {}, and {} for its disks", best.price, best.storage_price)
-        } else {
-            ", free".into()
+        let price = |offer: &Offer| match (offer.bills(), offer.storage_price) {
+            (false, _) => ", free".into(),
+            (true, Rate::FREE) => format!(" at {}", offer.price),
+            (true, disks) => format!(" at {}, and {disks} for its disks", offer.price),
         };
         let others = if others.is_empty() {
             String::new()
         } else {
             format!("; {} to fall back on", count(others.len() as u64, "other"))
         };
+        let rest = price(best) + &others;
         lines.push(match (&best.network, plan.nodes()) {
             (Some(network), nodes) if best.bills() => {
-                format!("pods       {nodes} in {}, each {best}{price}{others}", network.place)
+                format!("pods       {nodes} in {}, each {best}{rest}", network.place)
             }
-            (Some(_), nodes) => format!("pods       {nodes} on {best}{price}{others}"),
-            (None, _) => format!("pod        {best}{price}{others}"),
+            (Some(_), nodes) => format!("pods       {nodes} on {best}{rest}"),
+            (None, _) => format!("pod        {best}{rest}"),
         });
-        lines.extend(plan.launcher().map(|own| format!("launcher   {own} at {}", own.price)));
+        lines.extend(plan.launcher().map(|own| format!("launcher   {own}{}", price(own))));
     }
     if plan.offers().iter().any(Offer::bills) {
         lines.push(
@@ -208,16 +209,7 @@ fn conclude(Parting { status, interrupted }: Parting, format: Format) -> Outcome
     let is_home = status.results.is_some_and(|results| results.complete);
     show_end(&status, format);
     match (verdict::obstacle(&status), verdict::failure(&status)) {
-        // All that the user came for is done, and the pod is in hand.
-        (Some(problem), None)
-            if is_home && matches!(status.obstacle, Some(Obstacle::LeftToWatchdog(_))) =>
-        {
-            say(format_args!(
-                "warning: {}\nhint: {}",
-                problem.message,
-                problem.hint.unwrap_or_default()
-            ));
-        }
+        (Some(problem), None) if verdict::is_in_hand(&status) => problem.warn(),
         (Some(problem), _) | (_, Some(problem)) => return Err(problem),
         (None, None) if !is_home => return goes_on(id, interrupted),
         (None, None) => {}

@@ -153,8 +153,13 @@ fn conclude(Parting { status, interrupted }: Parting<SweepStatus>, format: Forma
     if goes_on {
         return super::session::goes_on(id, interrupted);
     }
-    if let Some(problem) = status.workers.iter().find_map(verdict::obstacle) {
-        return Err(problem);
+    let is_waiting = status.jobs.iter().any(|job| job.state == JobState::Queued);
+    for worker in &status.workers {
+        match verdict::obstacle(worker) {
+            Some(problem) if verdict::is_in_hand(worker) && !is_waiting => problem.warn(),
+            Some(problem) => return Err(problem),
+            None => {}
+        }
     }
     let failed = Vec::from_iter(status.jobs.iter().filter(|job| !job.succeeded()));
     if let Some(job) = failed.iter().find(|job| job.attempts > 0) {

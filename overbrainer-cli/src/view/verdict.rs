@@ -18,6 +18,12 @@ pub fn job_code(end: Option<JobEnd>) -> u8 {
     }
 }
 
+/// Whether all that the user came for is done, and only its watchdog has yet to delete the pod.
+pub fn is_in_hand(run: &RunStatus) -> bool {
+    run.results.is_some_and(|results| results.complete)
+        && matches!(run.obstacle, Some(Obstacle::LeftToWatchdog(_)))
+}
+
 /// What keeps an unfinished run from going on.
 pub fn obstacle(run: &RunStatus) -> Option<Problem> {
     let (obstacle, id) = (run.obstacle.as_ref()?, &run.id);

@@ -61,6 +61,26 @@ fn the_same_job_is_rehearsed_on_this_machine() {
 }
 
 #[test]
+fn mpirun_keeps_the_users_variables_path_and_flags_and_leaves_time_to_checkpoint() {
+    let keys = r#"nodes = 2
+        launcher = true
+        env = { task = "mnli", project = "p", base = "b" }
+        setup = 'ssh "$MASTER_ADDR" true 2>/dev/null || true'"#;
+    let world =
+        World::new(keys, "PATH=/usr/bin:/bin mpirun --mca btl_tcp_if_exclude lo,eth0 sh rank.sh");
+    let save = "sleep 3; echo $task $project $base >saved; exit";
+    world.write(
+        "rank.sh",
+        format!("trap '{save}' TERM; echo up $OMPI_COMM_WORLD_RANK; sleep 600 & wait"),
+    );
+    let client = world.spawn("run");
+    (0..2).for_each(|rank| client.wait_for(&format!("up {rank}")));
+    world.run("cancel job").exited(0);
+    client.finish().exited(130);
+    assert_eq!([world.result("node-0/saved"), world.result("node-1/saved")], ["mnli p b\n"; 2]);
+}
+
+#[test]
 #[ignore = "needs PyTorch; see docs/multi-node.md"]
 fn a_bare_torchrun_adds_up_over_two_pods() {
     let world = example("torch.toml");
@@ -230,6 +250,31 @@ fn a_pod_that_is_alone_restarts_too_and_spares_the_users_files() {
     let renamed = format!("checkpoint.{}", world.status()["id"].as_str().unwrap());
     assert_eq!(world.results(), ["checkpoint", &renamed, "early-0"]);
     assert_eq!([world.result("checkpoint"), world.result(&renamed)], ["mine", "step 2\n"]);
+}
+
+#[test]
+fn after_each_restart_every_rank_has_the_newest_checkpoint_and_none_that_was_deleted() {
+    let script = r#"
+        echo "has" $(ls repo) "at $(cat repo/last 2>/dev/null)"
+        if [ $NODE_RANK = 0 ]; then
+          rm -f repo/step-*; echo $OVERBRAINER_RESTARTS | tee repo/last >repo/step-$OVERBRAINER_RESTARTS
+        fi
+        [ $OVERBRAINER_RESTARTS = 2 ] || { echo "waiting $OVERBRAINER_RESTARTS"; sleep 600; }"#;
+    let keys = "nodes = 2\nrestarts = 2\noutputs = ['repo']\nsetup = 'mkdir repo'";
+    let world = World::new(keys, script);
+    let client = world.spawn("run");
+    for restart in 0..2 {
+        (0..2).for_each(|rank| client.wait_for(&format!("[{rank}] waiting {restart}")));
+        world.cloud.terminate(&node(&world, 1).id).unwrap();
+    }
+    let run = client.finish().exited(0).said("results  4 files");
+    for line in ["[1] has last step-0 at 0", "[0] has last step-1 at 1", "[1] has last step-1 at 1"]
+    {
+        assert!(run.stdout.contains(line), "{run}");
+    }
+    let names = ["last", "step-0", "step-1", "step-2"];
+    assert_eq!(world.results(), names.map(|name| format!("node-0/repo/{name}")));
+    assert_eq!(world.result("node-0/repo/last"), "2\n");
 }
 
 #[test]

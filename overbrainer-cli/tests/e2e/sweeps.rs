@@ -283,3 +283,15 @@ fn a_job_that_is_cancelled_before_it_has_its_copy_leaves_no_pod() {
     cancel.finish().exited(0);
     world.assert_no_pod();
 }
+
+#[test]
+fn a_sweep_whose_key_expires_succeeds_once_every_result_is_home() {
+    let world = World::new(MATRIX, THIRD_WAITS);
+    let client = world.spawn("sweep --max-pods 1");
+    wait_for_third(&world);
+    world.cloud.faults(|faults| faults.key_expired = true);
+    world.release_job();
+    client.finish().exited(0).said("watchdog has been told");
+    world.wait_for_pod(PodStatus::Terminated);
+    assert_all_home(&world);
+}

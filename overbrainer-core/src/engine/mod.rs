@@ -137,7 +137,7 @@ impl Engine {
                 Some(meant) => format!("unknown provider `{name}`; did you mean `{meant}`?"),
                 None => format!(
                     "unknown provider `{name}`; there are {}",
-                    Vec::from_iter(known()).join(" and ")
+                    Vec::from_iter(known()).join(", ")
                 ),
             })
         })

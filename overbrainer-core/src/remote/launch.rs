@@ -19,10 +19,13 @@ const PATIENCE: Duration = Duration::from_secs(120);
 /// below those that Kubernetes and the kernel hand out.
 const PORTS: (u16, u16, u16) = (20_000, 100, 100);
 
-/// What lets a bare `mpirun` of Open MPI 4 or 5 find the nodes, and run as root.
+/// What lets a bare `mpirun` of Open MPI 4 or 5 find the nodes and run as root. Told to stop, it
+/// waits for the timeout, sends SIGTERM and waits again, which by default leaves 1 s to checkpoint.
 const MPI: &str = r#"export OMPI_MCA_orte_default_hostfile="$OVERBRAINER_HOSTFILE"
 export PRTE_MCA_prte_default_hostfile="$OVERBRAINER_HOSTFILE"
 export OMPI_MCA_orte_keep_fqdn_hostnames=1 PRTE_MCA_prte_keep_fqdn_hostnames=1
+export OMPI_MCA_plm_rsh_no_tree_spawn=1 PRTE_MCA_plm_ssh_no_tree_spawn=1
+export OMPI_MCA_odls_base_sigkill_timeout=10
 export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
 "#;
 
@@ -39,6 +42,10 @@ pub(super) struct Script<'a> {
     pub mesh: Option<SecretString>,
 }
 
+fn flag(is_set: bool) -> &'static str {
+    if is_set { "1" } else { "" }
+}
+
 impl Script<'_> {
     pub fn text(&self) -> SecretString {
         let Self { spec, lineup, .. } = self;
@@ -51,7 +58,6 @@ impl Script<'_> {
             }
             None => "exit 125".into(),
         };
-        let flag = |is_set| if is_set { "1" } else { "" };
         // Nodes that share a machine must not take each other's processes for their own.
         let tag = match lineup.seats.len() {
             1 => self.marker.to_string(),
@@ -108,9 +114,6 @@ impl Script<'_> {
         if lineup.seats.len() > 1 || spec.launcher {
             text += MPI;
         }
-        if lineup.seats.len() > 1 && lineup.launcher.is_some() {
-            text += "export OMPI_MCA_orte_fork_agent=overbrainer-rank\n";
-        }
         let plain = spec.env.iter().map(|(name, value)| (name.as_str(), value.as_str()));
         let secret =
             self.secrets.iter().map(|(name, value)| (name.as_str(), value.expose_secret()));
@@ -153,6 +156,7 @@ impl Script<'_> {
         let (mesh, site) = (self.mesh.as_ref()?, &lineup.seats.get(lineup.rank as usize)?.1);
         let base = &lineup.seats.get(lineup.launcher.unwrap_or(0) as usize)?.1.folder;
         let script = |rank| quote(&quote_path(&format!("{}/node.sh", self.mesh_folder(rank))));
+        let words = spec.run.as_ref().map(Command::words).unwrap_or_default();
         let (mut ranks, mut cases) = (String::from(" "), String::new());
         for (rank, (seat, _)) in lineup.seats.iter().enumerate() {
             let (host, script) = (quote(&seat.address), script(rank));
@@ -162,7 +166,7 @@ impl Script<'_> {
         Some(format!(
             "{}OB_MESH=$OB_SCRATCH/mesh group_script={} group_base={}\n\
              group_rank={} group_ranks='{ranks}' group_launcher={} group_port={}\n\
-             group_arrival={} group_patience={} group_indivisible={}\n\
+             group_arrival={} group_patience={} group_indivisible={} group_excludes={}\n\
              group_find() {{\ncase $1 in\n{cases}*) return 1 ;;\nesac\n}}\n{}\n{}",
             common(site),
             script(lineup.rank as usize),
@@ -172,7 +176,8 @@ impl Script<'_> {
             self.port() + 1,
             spec.boot_timeout.as_millis(),
             spec.boot_timeout.min(PATIENCE).as_millis(),
-            if lineup.is_indivisible { "1" } else { "" },
+            flag(lineup.is_indivisible),
+            flag(words.iter().any(|word| word.contains("_if_exclude"))),
             mesh.expose_secret(),
             compact([INSTALL, include_str!("scripts/group.sh")]),
         ))

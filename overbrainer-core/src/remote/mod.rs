@@ -28,7 +28,7 @@ use crate::provider::{Endpoint, Site};
 use crate::spec::JobSpec;
 use crate::store::{Record, Store, log_folder};
 use crate::sweep::shift::Post;
-use crate::transfer::{Digest, Downloads, LANES, Ledger, Sent, Upload};
+use crate::transfer::{Digest, Downloads, LANES, Restarts, Sent, Upload};
 use crate::transport::Transport;
 use crate::workload::{Fault, Greeting, Session, Target, Task, Workload};
 
@@ -106,11 +106,11 @@ struct Job {
     /// Whether it only prepares the pod for the jobs of a sweep.
     has_tasks: bool,
     spec: JobSpec,
-    rank: u32,
+    /// How often it has been restarted, and where its earlier outputs are if it has.
     restart: u32,
-    /// The store's folder, the run's own in that, and the one for the log.
+    restarted: Option<Restarts>,
+    /// The store's folder, and the one for the log.
     home: PathBuf,
-    records: PathBuf,
     folder: PathBuf,
     dialer: Dialer,
     reporter: Reporter,
@@ -137,13 +137,13 @@ impl Remote {
         let mut results = heading.results_dir.clone();
         results.extend(rank.map(|rank| format!("node-{rank}")));
         let mut downloads = Downloads::new(&heading.id, &results, spec, reporter.clone());
-        downloads.ledger = (spec.restarts > 0).then(|| (records.clone(), node.rank()));
+        let restarts = Restarts { folder: records.clone(), rank: node.rank(), pods: spec.pods() };
+        downloads.restarts = (spec.restarts > 0).then(|| restarts.clone());
         Self(Arc::new(Job {
             downloads: Mutex::new(downloads),
             home: store.home().into(),
             folder: log_folder(&records, rank, restart),
-            records,
-            rank: node.rank(),
+            restarted: (restart > 0).then_some(restarts),
             restart,
             has_tasks: heading.sweep.is_some(),
             run: heading.id.clone(),
@@ -161,22 +161,14 @@ impl Remote {
 }
 
 impl Job {
-    /// The project, scanned anew if another process began this run. After a restart the outputs of
-    /// all nodes go with it, since any of them may be the checkpoint. The node's own come first.
+    /// The project, scanned anew after a restart, or if another process began this run.
     async fn upload(&self) -> Result<&Arc<Upload>, Fault> {
-        let (spec, home) = (self.spec.clone(), self.home.clone());
-        let others = (0..spec.pods()).rev().filter(|rank| *rank != self.rank);
-        let ranks = Vec::from_iter(others.chain([self.rank]).filter(|_| self.restart > 0));
-        let records = self.records.clone();
-        let scan = move || {
-            let ledgers = ranks.into_iter().map(|rank| Ledger::open(&records, rank));
-            let ledgers = ledgers.collect::<Result<Vec<_>, _>>();
-            let ledgers =
-                ledgers.map_err(|error| Fault::local("read the list of results", &error))?;
-            let upload = Upload::with_outputs(&spec, &home, &ledgers).and_then(Upload::packed);
-            upload.map(Arc::new).map_err(|error| Fault::Failed(error.to_string()))
-        };
-        self.upload.get_or_try_init(|| blocking(scan)).await
+        let (spec, home, restarted) =
+            (self.spec.clone(), self.home.clone(), self.restarted.clone());
+        let scan =
+            move || Upload::with_outputs(&spec, &home, restarted.as_ref())?.packed().map(Arc::new);
+        let upload = self.upload.get_or_try_init(|| blocking(scan)).await;
+        upload.map_err(|error| Fault::Failed(error.to_string()))
     }
 
     fn tasks(&self) -> std::sync::MutexGuard<'_, BTreeMap<String, Arc<Job>>> {
@@ -192,10 +184,9 @@ impl Job {
                 &task.spec,
                 reporter.clone(),
             )),
-            rank: 0,
+            restarted: None,
             restart: 0,
             home: self.home.clone(),
-            records: self.records.clone(),
             folder: task.log_folder.clone(),
             has_tasks: false,
             run: task.sweep.clone(),

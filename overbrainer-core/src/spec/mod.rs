@@ -112,6 +112,15 @@ pub enum Command {
     Words(Vec<String>),
 }
 
+impl Command {
+    pub(crate) fn words(&self) -> &[String] {
+        match self {
+            Self::Script(script) => std::slice::from_ref(script),
+            Self::Words(words) => words,
+        }
+    }
+}
+
 /// What happens to a pod whose results nobody collects.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -229,17 +238,10 @@ impl JobSpec {
 
     /// Checks what no single key can, and what a caller who fills in the fields bypasses.
     pub(crate) fn validate(&self) -> Result<(), SpecError> {
-        let words = match &self.run {
-            Some(Command::Script(script)) if !script.trim().is_empty() => {
-                std::slice::from_ref(script)
-            }
-            Some(Command::Words(words)) if !words.is_empty() => words,
-            _ => {
-                return Err(SpecError::new(
-                    "there is nothing to run: set `run`, or give a command",
-                ));
-            }
-        };
+        let words = self.run.as_ref().map(Command::words).unwrap_or_default();
+        if words.iter().all(|word| word.trim().is_empty()) {
+            return Err(SpecError::new("there is nothing to run: set `run`, or give a command"));
+        }
         for text in words
             .iter()
             .chain(&self.setup)

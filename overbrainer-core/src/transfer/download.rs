@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::convert::Infallible;
 use std::io::{BufRead, BufReader};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,10 +12,10 @@ use tokio::time::{Instant, sleep};
 use super::codec::Codec;
 use super::fetch::{Fetcher, Wanted};
 use super::lanes::Meter;
-use super::ledger::Ledger;
 use super::listing::{Entry, Kind, Listing};
 use super::path::RelPath;
 use super::publish::publish;
+use super::restarts::{Restarts, Restored};
 use super::select::{CLUTTER, Selection, select};
 use super::staging::{Staging, Version, sync};
 use crate::engine::Reporter;
@@ -45,8 +45,8 @@ pub(crate) struct Downloads {
     outputs: Arc<[String]>,
     staging: Arc<Staging>,
     reporter: Reporter,
-    /// Where to [note](Ledger) the results of a job that may be restarted, and for which rank.
-    pub ledger: Option<(PathBuf, u32)>,
+    /// Set if the job may be restarted.
+    pub restarts: Option<Restarts>,
     /// The newest whole copy of each file, the rotated-away ones included. Read on first use.
     whole: Option<BTreeMap<RelPath, Entry>>,
     speed: u64,
@@ -58,6 +58,8 @@ pub(crate) struct Downloads {
 /// A listing, reduced to the outputs.
 struct Outputs {
     selection: Selection,
+    /// Outputs from before a restart that the job has deleted.
+    withdrawn: Vec<RelPath>,
     now: u64,
     complete: bool,
 }
@@ -84,7 +86,7 @@ impl Downloads {
             outputs: spec.outputs.as_slice().into(),
             staging: Arc::new(Staging::new(results, run)),
             reporter,
-            ledger: None,
+            restarts: None,
             whole: None,
             speed: ASSUMED_SPEED,
             low_on_disk: false,
@@ -113,13 +115,16 @@ impl Downloads {
     async fn list_once(&self, link: &Link, codec: Codec) -> Result<Outputs, Hitch> {
         let mut words = vec!["list", codec.name()];
         words.extend(CLUTTER.iter().filter(|_| !self.lists_clutter));
-        let outputs = self.outputs.clone();
+        let (outputs, restarts) = (self.outputs.clone(), self.restarts.clone());
         let read = move |reply: &mut dyn BufRead| {
             let mut reply = BufReader::new(codec.decode(reply)?);
             let listing = Listing::read(&mut reply)?;
             reply.fill_buf()?;
+            let mut selection = select(&listing, &outputs);
+            let restored = restarts.as_ref().map_or(Ok(Restored::default()), Restarts::restored)?;
             Ok(Outputs {
-                selection: select(&listing, &outputs),
+                withdrawn: restored.sift(&listing, &mut selection.entries),
+                selection,
                 now: listing.now,
                 complete: listing.complete,
             })
@@ -303,7 +308,7 @@ impl Downloads {
             .await?;
         drop(files);
         let Selection { entries, warnings, .. } = outputs.selection;
-        let results = self.publish(entries, true).await?;
+        let results = self.publish(entries, Some(outputs.withdrawn)).await?;
         warnings.into_iter().for_each(|warning| self.reporter.notice(warning));
         Ok(results)
     }
@@ -351,23 +356,38 @@ impl Downloads {
             self.staging.remove();
             return None;
         }
-        self.publish(entries, false)
+        self.publish(entries, None)
             .await
             .inspect_err(|fault| self.reporter.notice(fault.to_string()))
             .ok()
     }
 
-    async fn publish(&mut self, entries: Vec<Entry>, complete: bool) -> Result<Results, Fault> {
-        let files = entries.iter().filter(|entry| entry.kind != Kind::Folder).count() as u64;
-        let results = Results { files, bytes: total(&entries), complete };
-        let (staging, run) = (self.staging.clone(), self.run.clone());
+    /// `withdrawn` is known only if the entries are the pod's final state.
+    async fn publish(
+        &mut self,
+        entries: Vec<Entry>,
+        withdrawn: Option<Vec<RelPath>>,
+    ) -> Result<Results, Fault> {
+        let (staging, run, restarts) =
+            (self.staging.clone(), self.run.clone(), self.restarts.clone());
         self.whole = None;
-        let ledger = self.ledger.clone();
         let place = move || {
-            let ledger = ledger.map(|(folder, rank)| Ledger::open(&folder, rank)).transpose()?;
-            publish(&staging, &entries, &run, ledger)
+            let mut ledger = restarts.map(|node| node.ledger(node.rank)).transpose()?;
+            for path in withdrawn.iter().flatten() {
+                ledger.iter_mut().for_each(|ledger| ledger.withdraw(path));
+            }
+            let renamed = publish(&staging, &entries, &run, ledger.as_mut())?;
+            let files = entries.iter().filter(|entry| entry.kind != Kind::Folder);
+            let sizes: Vec<_> = match ledger {
+                Some(ledger) => ledger.sizes().collect(),
+                None => files.map(|entry| entry.size).collect(),
+            };
+            let (files, bytes) =
+                (sizes.len() as u64, sizes.into_iter().fold(0, u64::saturating_add));
+            Ok((Results { files, bytes, complete: withdrawn.is_some() }, renamed))
         };
-        let renamed = blocking(place).await.map_err(|error| self.staging.fault(error))?;
+        let (results, renamed) =
+            blocking(place).await.map_err(|error| self.staging.fault(error))?;
         if let Some(names) = super::select::some_of(renamed) {
             self.reporter
                 .notice(format!("to overwrite nothing, some results have other names: {names}"));

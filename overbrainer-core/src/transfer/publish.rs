@@ -14,10 +14,10 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, CWD, Timespec, Timestamps};
 
-use super::ledger::Ledger;
 use super::listing::{Entry, Kind};
 use super::path::base_name;
 use super::piece::{Digest, Piece};
+use super::restarts::Ledger;
 use super::staging::{Staging, Version, sync};
 use crate::ids::RunId;
 
@@ -31,7 +31,7 @@ struct Publisher<'a> {
     folders: HashMap<&'a [u8], PathBuf>,
     to_sync: Vec<PathBuf>,
     renamed: Vec<String>,
-    ledger: Option<Ledger>,
+    ledger: Option<&'a mut Ledger>,
 }
 
 /// Returns the outputs that had to take another name.
@@ -39,7 +39,7 @@ pub fn publish(
     staging: &Staging,
     entries: &[Entry],
     run: &RunId,
-    ledger: Option<Ledger>,
+    ledger: Option<&mut Ledger>,
 ) -> io::Result<Vec<String>> {
     let mut publisher = Publisher {
         staging,
@@ -53,7 +53,7 @@ pub fn publish(
     let (links, others): (Vec<_>, Vec<_>) =
         entries.iter().partition(|entry| matches!(entry.kind, Kind::Link(_)));
     let placed = others.into_iter().chain(links).try_for_each(|entry| publisher.place(entry));
-    publisher.ledger.iter().try_for_each(Ledger::save).and(placed)?;
+    publisher.ledger.iter().try_for_each(|ledger| ledger.save()).and(placed)?;
     let Publisher { folders, mut to_sync, renamed, .. } = publisher;
     // The results folder itself may be new, and so may those above it.
     let above =

@@ -63,7 +63,7 @@ pub fn some_of(names: impl IntoIterator<Item = impl Display>) -> Option<String> 
     }
 }
 
-fn has_clutter(path: &Path) -> bool {
+pub fn has_clutter(path: &Path) -> bool {
     path.iter().any(|name| CLUTTER.iter().any(|clutter| name == *clutter))
 }
 

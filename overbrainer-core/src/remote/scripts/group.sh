@@ -8,13 +8,18 @@
 #   group_arrival              ms that a node may take to be heard from at all
 #   group_patience             ms of silence after which a node counts as lost
 #   group_indivisible          set if no pod can end without ending the others
+#   group_excludes             set if the command names interfaces for Open MPI to leave out
 #   group_find RANK|ADDRESS    sets `rank`, `host` and `script` (this text there, as a shell word)
 #
 # The runner calls the `group_*` functions. Peers, and the job's `ssh`, call `sh node.sh VERB`.
 # What a node has said is a file in $OB_MESH: ready.RANK with the name of its network interface,
 # and ended.RANK.
 
-interface='' interfaces='' group_helpers=''
+group_helpers=
+
+group_quote() {
+  printf "'%s'" "$(printf '%s\n' "$1" | sed "s/'/'\\\\''/g")"
+}
 
 # group_call RANK WORD...: the words are plain.
 group_call() (
@@ -76,29 +81,52 @@ group_watch() {
   done
 }
 
+# Hands the job's variables to each `node_exec`. Through a pipe, so that no secret is in a file.
+group_share_environment() {
+  variables=$(step_environment && ob_environment && export -p)
+  while [ -p "$OB_MESH/environment" ]; do
+    printf '%s\n' "$variables" >"$OB_MESH/environment"
+    sleep 0.05
+  done
+}
+
+# Ends the other helpers if the runner is killed before it can.
+group_guard() {
+  while sleep 1 && [ -d "$OB_MESH" ] && node_alive; do :; done
+  group_close
+}
+
+# group_helper LOG COMMAND...
+group_helper() {
+  (exec </dev/null >"$1" 2>&1 7>&- 8>&- 9>&-; shift; "$@") &
+  group_helpers="$group_helpers $!"
+}
+
 # Opens this node to the others. On failure it prints the cause.
 group_open() {
   rm -rf "$OB_MESH" && mkdir -m 700 "$OB_MESH" && mkfifo "$OB_MESH/environment" || return
   # shellcheck disable=SC2016
   printf '%s\n' "$ob_group" 'verb=$1; shift; "node_$verb" "$@"' >"$OB_MESH/node.sh"
   ob_tool ssh "exec sh $group_script ssh \"\$@\""
-  ob_tool overbrainer-rank "exec sh $group_script rank \"\$@\""
+  ob_tool overbrainer-rank "cd \"\$(sh $group_script folder)\" 2>/dev/null; exec \"\$@\""
   (mesh_prepare) </dev/null >&2 || return
-  (exec </dev/null >"$OB_MESH/listen.log" 2>&1 7>&- 8>&- 9>&-; mesh_listen $((group_port + group_rank))) &
-  group_helpers=$!
-  (exec </dev/null >/dev/null 2>&1 7>&- 8>&- 9>&-; group_watch) &
-  group_helpers="$group_helpers $!"
+  group_helper "$OB_MESH/listen.log" mesh_listen $((group_port + group_rank))
+  group_listener=$!
+  group_helper /dev/null group_watch
+  group_helper /dev/null group_share_environment
+  group_helper /dev/null group_guard
   # mpirun starts each process in the folder that it was called in, by name.
   [ -z "$group_launcher" ] || [ -e "$group_base" ] || ln -s "$OB_FOLDER" "$group_base" 2>/dev/null || :
 }
 
-# Says that `setup` is done here, and waits until it is everywhere. Fails if the job is stopped.
+# Says that `setup` is done here, and waits until it is everywhere. Fails if the job is stopped, or
+# prints the cause if this node cannot be reached.
 group_gather() {
   ob_now
   for peer in $group_ranks; do
     [ "$peer" != "$group_rank" ] || continue
     (
-      exec </dev/null >/dev/null 7>&- 8>&- 9>&-
+      exec </dev/null >/dev/null 2>&1 7>&- 8>&- 9>&-
       until=$((now + group_arrival))
       group_find "$peer"
       until group_call "$peer" ready "$group_rank" "$(group_interface "$host")" 2>"$OB_MESH/said.$peer"; do
@@ -110,33 +138,35 @@ group_gather() {
   true >"$OB_MESH/ready.$group_rank"
   until group_has ready; do
     [ -d "$OB_MESH" ] && ! ob_stopping || return 1
+    if [ -s "$OB_MESH/listen.log" ] && ! kill -0 "$group_listener" 2>/dev/null; then
+      echo "overbrainer: this node cannot listen for the others: $(tail -n 3 "$OB_MESH/listen.log")" >&2
+      return 1
+    fi
     sleep 0.02
   done
-  group_find $((group_rank == 0))
-  interface=$(group_interface "$host")
-  interfaces=$({ echo "$interface"; cat "$OB_MESH"/ready.*; } | sort -u | grep . | tr '\n' ,)
-  # Through a pipe, so that no secret is ever in a file.
-  (
-    exec >/dev/null 2>&1 7>&- 8>&- 9>&-
-    variables=$(step_environment && ob_environment && export -p)
-    while [ -p "$OB_MESH/environment" ]; do
-      printf '%s\n' "$variables" >"$OB_MESH/environment"
-      sleep 0.05
-    done
-  ) &
-  group_helpers="$group_helpers $!"
 }
 
-# What the job gets besides the client's variables. The image's and the provider's own come first.
-group_environment() {
-  export PATH="$records/bin:$PATH"
-  [ -n "$interface" ] || return 0
-  export GLOO_SOCKET_IFNAME="${GLOO_SOCKET_IFNAME:-$interface}" TP_SOCKET_IFNAME="${TP_SOCKET_IFNAME:-$interface}"
-  export NCCL_SOCKET_IFNAME="${NCCL_SOCKET_IFNAME:-$interface}"
+# Prints, as shell text, what a process of the job gets on top of the client's variables. It
+# replaces none that the image, the provider or the user has set.
+group_variables() (
+  unless_set() { echo "[ -n \"\$$1\$$3\" ] || export $1=$(group_quote "$2")"; }
+  echo "export PATH=$(group_quote "$records/bin"):\"\$PATH\""
+  # For a job that sets its own PATH. Open MPI splits this at spaces and colons.
+  case $records in
+    *[\ :]*) ;;
+    *) for name in OMPI_MCA_plm_rsh_agent PRTE_MCA_plm_ssh_agent; do unless_set $name "$records/bin/ssh" $name; done ;;
+  esac
+  group_find $((group_rank == 0))
+  interface=$(group_interface "$host")
+  [ -n "$interface" ] || exit 0
+  for name in GLOO NCCL TP; do unless_set ${name}_SOCKET_IFNAME "$interface" ${name}_SOCKET_IFNAME; done
+  # Open MPI gives all nodes one list, and refuses it beside a list of interfaces to leave out.
+  [ -z "$group_excludes" ] || exit 0
+  interfaces=$({ echo "$interface"; cat "$OB_MESH"/ready.*; } 2>/dev/null | sort -u | grep . | tr '\n' ,)
   for name in OMPI_MCA_btl_tcp OMPI_MCA_oob_tcp PRTE_MCA_prte; do
-    printenv "${name}_if_include" >/dev/null || export "${name}_if_include=${interfaces%,}"
+    unless_set ${name}_if_include "${interfaces%,}" ${name}_if_exclude
   done
-}
+)
 
 # A worker's whole `run`, where there is a launcher.
 group_serve() {
@@ -154,7 +184,9 @@ group_leave() {
   for peer in $group_ranks; do
     (
       exec </dev/null >/dev/null 2>&1 7>&- 8>&- 9>&-
-      until [ -e "$OB_MESH/ended.$peer" ] || group_call "$peer" ended "$group_rank" "$1"; do
+      # Only where no pod goes before the others is one that has ended still listening.
+      [ "$peer" != "$group_rank" ] && { [ -n "$group_indivisible" ] || [ ! -e "$OB_MESH/ended.$peer" ]; } || exit 0
+      until group_call "$peer" ended "$group_rank" "$1" || [ -e "$OB_MESH/ended.$peer" ]; do
         ob_now
         [ "$now" -lt "$until" ] && [ -d "$OB_MESH" ] && { [ "$1" != ok ] || ! ob_stopping; } || exit 0
         sleep 0.2
@@ -202,16 +234,21 @@ node_ended() {
 
 # exec COMMAND: as a process of the job.
 node_exec() {
-  until mkdir "$OB_MESH/turn" 2>/dev/null; do
-    [ -d "$OB_MESH" ] || exit 255
-    sleep 0.02
-  done
-  variables=$(cat "$OB_MESH/environment")
-  rmdir "$OB_MESH/turn"
+  variables=$(
+    until mkdir "$OB_MESH/turn" 2>/dev/null; do
+      [ -d "$OB_MESH" ] || exit 1
+      sleep 0.02
+    done
+    trap 'rmdir "$OB_MESH/turn"' EXIT
+    trap 'exit 1' HUP INT TERM
+    cat "$OB_MESH/environment"
+  ) && cd "$project" || exit 255
+  set -- "$variables" "$(group_variables)" "$(command -v bash || echo /bin/sh)" "$1"
   unset SSH_CLIENT SSH_CONNECTION
-  eval "$variables"
-  cd "$project" || exit 255
-  exec "$(command -v bash || echo /bin/sh)" -c "$1"
+  eval "$1"
+  eval "$2"
+  export OMPI_MCA_orte_fork_agent="${OMPI_MCA_orte_fork_agent:-overbrainer-rank}"
+  exec "$3" -c "$4"
 }
 
 # Takes the arguments of ssh, whose options mean nothing between the nodes.
@@ -228,12 +265,12 @@ node_ssh() {
   while getopts "$letters" option; do :; done
   shift $((OPTIND - 1))
   [ -z "$input" ] || exec </dev/null
-  group_call "$rank" exec "'$(printf '%s\n' "${*:-exec sh}" | sed "s/'/'\\\\''/g")'"
+  group_call "$rank" exec "$(group_quote "${*:-exec sh}")"
 }
 
-# rank COMMAND...: where the nodes share a disk, mpirun finds the launcher's folder on each.
-node_rank() {
+# Prints where a process of mpirun belongs. On a shared disk, mpirun puts it in the launcher's folder.
+node_folder() {
   base=$(cd "$group_base/project" && pwd -P) here=$(pwd -P)
-  case $here/ in "${base:-/.}"/*) cd "$project${here#"$base"}" 2>/dev/null || : ;; esac
-  exec "$@"
-}
+  case $here/ in "${base:-/.}"/*) here=$project${here#"$base"} ;; esac
+  printf '%s\n' "$here"
+} 2>/dev/null

@@ -23,7 +23,11 @@ ob_exec() {
     set -- "$perl" -e '$SIG{$_} = "DEFAULT" for qw(HUP INT QUIT); exec @ARGV' "$@"
   fi
   [ -z "$setsid" ] || set -- "$setsid" "$@"
+  # The job's own variables may have any name, so none of ours is read after them.
+  set -- "${ob_group:+$(group_variables)}" "$@"
   ob_environment
+  eval "$1"
+  shift
   exec "$@"
 }
 
@@ -44,7 +48,6 @@ step_environment() {
   . "$OB_SCRATCH/environment"
   export PWD="$OB_FOLDER/project" PYTHONUNBUFFERED=1 OVERBRAINER_JOB_TAG="$ob_tag"
   [ -z "$deadline" ] || export OVERBRAINER_DEADLINE="$deadline"
-  [ -z "$ob_group" ] || group_environment
 }
 
 # Runs `ob_setup` or `ob_run`, and sets `code`.
@@ -199,6 +202,18 @@ clear_up() {
   kill $!
 }
 
+# merge FROM TO: moves what is in one folder into another, over whatever is in its way.
+merge() {
+  for from in "$1"/* "$1"/.[!.]* "$1"/..?*; do
+    to=$2/${from##*/}
+    if [ -d "$from" ] && [ ! -h "$from" ] && [ -d "$to" ] && [ ! -h "$to" ]; then
+      merge "$from" "$to" || return
+    elif [ -e "$from" ] || [ -h "$from" ]; then
+      rm -rf "$to" && mv "$from" "$to" || return
+    fi
+  done
+}
+
 # Tells the other nodes how this one ended, before anything else takes time.
 leave_group() {
   ob_read "$OB_SCRATCH/origin.client" && ob_write "$records/ended" $((now - line))
@@ -231,10 +246,13 @@ run_job() {
   [ -z "$ob_idle" ] || (exec 7>&- 8>&- 9>&-; watch_idleness) &
   ob_now
   began=$now
+  # The outputs from before a restart come back as they came, after `setup`.
+  [ ! -d "$project/.overbrainer-restored" ] || mv "$project/.overbrainer-restored" "$records/restored" 2>&8 || code=125
   [ -z "$ob_has_setup" ] || [ "$code" -ne 0 ] || run_step setup
+  [ "$code" -ne 0 ] || merge "$records/restored" "$project" 2>&8 || code=125
   if [ "$code" -eq 0 ] && ! ob_stopping; then
     stamp
-    if [ -z "$ob_group" ] || group_gather; then run_step run; fi
+    if [ -z "$ob_group" ] || group_gather 2>&8; then run_step run; else code=125 cause=setup_failed; fi
   else
     cause=setup_failed
   fi

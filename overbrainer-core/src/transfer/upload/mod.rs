@@ -12,8 +12,8 @@ pub(crate) use send::{Destination, Sent};
 
 use self::pack::Pack;
 use super::codec::{Codec, is_compressible};
-use super::ledger::{Ledger, put_back};
 use super::piece::{Digest, LARGE, Piece};
+use super::restarts::Restarts;
 use super::scan::{ProjectError, Source, scan, unreadable};
 use crate::spec::JobSpec;
 use crate::units::Size;
@@ -60,17 +60,20 @@ impl Part {
 
 impl Upload {
     pub fn scan(spec: &JobSpec, home: &Path) -> Result<Self, ProjectError> {
-        Self::with_outputs(spec, home, &[])
+        Self::with_outputs(spec, home, None)
     }
 
-    /// The project with earlier outputs put back into it.
+    /// The project, and for a node that is `restarted` the outputs so far.
     pub fn with_outputs(
         spec: &JobSpec,
         home: &Path,
-        ledgers: &[Ledger],
+        restarted: Option<&Restarts>,
     ) -> Result<Self, ProjectError> {
-        let (root, project): (Arc<Path>, _) = (spec.project.as_path().into(), scan(spec, home)?);
-        let sources = if ledgers.is_empty() { project } else { put_back(project, ledgers) };
+        let root: Arc<Path> = spec.project.as_path().into();
+        let mut sources = scan(spec, home)?;
+        if let Some(node) = restarted {
+            sources.extend(node.to_put_back().map_err(unreadable(&node.folder))?);
+        }
         let files = sources.iter().filter(|source| !source.kind.is_dir()).count() as u64;
         let links = sources.iter().filter(|source| source.kind.is_symlink()).map(|link| &link.path);
         let leaves = |link: &&super::path::RelPath| {
