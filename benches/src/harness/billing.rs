@@ -16,9 +16,11 @@ use super::{Bench, peers};
 /// The pod's billed time, less its image pull and the time between the job's first and last
 /// commands. The job is sent 20 files and touches them, so that they all come home again.
 ///
+/// With several `nodes` it is the mean over their pods.
+///
 /// The peer is a script: curl to create, poll and delete, and rsync, ssh and rsync over one shared
-/// connection. It sets up no watchdog, and verifies no host key.
-pub fn overhead(bench: &Bench) -> Result<Vec<Row>> {
+/// connection, for all pods side by side. It sets up no watchdog, and verifies no host key.
+pub fn overhead(bench: &Bench, nodes: u32) -> Result<Vec<Row>> {
     let project = bench.project(Data::Project)?;
     let files = Warm::new(&project)?;
     let (began, ended) = (stamp("began"), stamp("ended"));
@@ -27,25 +29,45 @@ pub fn overhead(bench: &Bench) -> Result<Vec<Row>> {
     let pull = |index| Duration::from_secs(5) + Duration::from_millis(370) * index;
     let config = |index| Config { pull: pull(index), ..over(FAR) };
     let unused = |pod: PodView, index, job: f64| (pod.billed - pull(index)).as_secs_f64() - job;
+    let mean = |times: Vec<f64>| times.iter().sum::<f64>() / f64::from(nodes);
 
     let time = bench.median(|index| {
         let ours = Ours::new(bench, config(index))?;
-        let trace = ours.trace(&project, &job, &[])?;
-        files.check(&ours.results())?;
-        Ok(unused(ours.pod()?, index, trace.stamp("ended")? - trace.stamp("began")?))
+        let trace = ours.trace(&project, &job, &["--nodes", &nodes.to_string()])?;
+        for rank in 0..nodes {
+            let folder = if nodes > 1 { format!("node-{rank}") } else { String::new() };
+            files.check(&ours.results().join(folder))?;
+        }
+        let job = trace.stamp("ended")? - trace.stamp("began")?;
+        Ok(mean(ours.emulator.all_pods().into_iter().map(|pod| unused(pod, index, job)).collect()))
     })?;
     let peers = peers::rsync_alone(bench, |rsync, index| {
-        let pod = StockPod::rent(config(index), true)?;
-        rsync.upload(&pod, &project)?;
-        let said = pod.ssh(&job)?;
-        rsync.download(&pod)?;
-        pod.delete()?;
-        files.check(pod.home())?;
-        let stamp = |name| stamped(said.lines(), name);
-        Ok(unused(pod.view()?, index, stamp("ended")? - stamp("began")?))
+        let pods = side_by_side(0..nodes, |_| {
+            let pod = StockPod::rent(config(index), true)?;
+            rsync.upload(&pod, &project).map(|_| pod)
+        })?;
+        let times = side_by_side(pods, |pod| {
+            let said = pod.ssh(&job)?;
+            rsync.download(&pod)?;
+            pod.delete()?;
+            files.check(pod.home())?;
+            let stamp = |name| stamped(said.lines(), name);
+            Ok(unused(pod.view()?, index, stamp("ended")? - stamp("began")?))
+        });
+        times.map(mean)
     });
-    let what = "a small job; the peer is a script of curl, ssh and rsync";
+    let what = "a small job, for each pod; the peer is a script of curl, ssh and rsync";
     Ok(vec![Row::new(what, Unit::Seconds, time, Target::AtMost(2.5)).beside(peers)])
+}
+
+fn side_by_side<T: Send, U: Send>(
+    items: impl IntoIterator<Item = T>,
+    work: impl Fn(T) -> Result<U> + Sync,
+) -> Result<Vec<U>> {
+    std::thread::scope(|scope| {
+        let threads = Vec::from_iter(items.into_iter().map(|item| scope.spawn(|| work(item))));
+        threads.into_iter().map(|thread| thread.join().ok().context("a peer panicked")?).collect()
+    })
 }
 
 /// From the job's last command to the end of the pod's bill, when 1 GB of incompressible outputs

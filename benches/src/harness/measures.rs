@@ -39,7 +39,10 @@ fn measure(
 pub fn all() -> Vec<Measure> {
     let ways = [("up", Direction::Up), ("down", Direction::Down)];
     let (direct, near) = (Link::default(), Target::WithinRsync(1.5));
-    let mut all = vec![measure("overhead", false, billing::overhead)];
+    let mut all = vec![
+        measure("overhead", false, |bench| billing::overhead(bench, 1)),
+        measure("overhead-3-nodes", false, |bench| billing::overhead(bench, 3)),
+    ];
     for (name, data, link, target, is_long) in [
         ("80ms-random", Data::Random, FAR, Target::TimesRsyncAndAheadOfRclone(4.0), true),
         ("100mbit-weights", Data::Weights, SLOW, Target::TimesRsync(1.0), true),

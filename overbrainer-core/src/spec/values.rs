@@ -82,7 +82,7 @@ pub fn count(value: &Value) -> Parsed<u32> {
 pub fn tally(value: &Value) -> Parsed<u32> {
     let text = word(value)?;
     let number = text.strip_suffix(".0").unwrap_or(&text).parse();
-    number.or_else(|_| refuse(format!("`{text}` is not a whole number, such as 0 or 3")))
+    number.or_else(|_| refuse(format!("`{text}` is not a whole number, such as 2")))
 }
 
 pub fn money(value: &Value) -> Parsed<Usd> {
