@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::ids::{Marker, PodId, PodName};
 use crate::offer::{Needs, Offer};
 use crate::outcome::EndCause;
+use crate::overview::Machine;
 use crate::units::{Rate, Size, Usd};
 
 /// Rents out pods.
@@ -84,6 +85,18 @@ pub trait Provider: Send + Sync {
     async fn bill(&self, since: Timestamp) -> Result<Option<Bill>, ProviderError> {
         let _ = since;
         Ok(None)
+    }
+
+    /// The machines that it places pods on, if the user has a say in them, as in a cluster. Empty
+    /// if there are none to show.
+    async fn machines(&self) -> Result<Vec<Machine>, ProviderError> {
+        Ok(Vec::new())
+    }
+
+    /// False while the user has neither set this provider up nor used it, so that reports leave it
+    /// out. Its [`list`](Self::list) is then empty. It must not connect to anything.
+    fn is_in_use(&self) -> bool {
+        true
     }
 }
 

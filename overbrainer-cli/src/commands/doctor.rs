@@ -45,7 +45,7 @@ pub async fn doctor(engine: Result<Engine, Problem>, format: Format) -> Outcome 
 async fn examine(engine: &Engine) -> Result<Vec<Check>, Problem> {
     let inventory = engine.pods().await?;
     let mut checks = vec![Check::new("store", Ok(engine.home().display().to_string()))];
-    for provider in engine.providers() {
+    for provider in engine.providers_in_use() {
         let outcome = match inventory.errors.iter().find(|(name, _)| name == provider) {
             Some((_, error)) => {
                 Err(overbrainer_core::Error::from(ProviderError::clone(error)).into())

@@ -9,8 +9,8 @@ use crate::ids::RunId;
 use crate::overview::join::{self, Known};
 use crate::overview::prices::Prices;
 use crate::overview::{
-    CostQuery, CostReport, Counters, Entry, FleetPod, Group, Overview, Resources, Settings,
-    UnknownProvider,
+    CostQuery, CostReport, Counters, Entry, FleetMachine, FleetPod, Group, Overview, Resources,
+    Settings, UnknownProvider,
 };
 use crate::provider::ProviderError;
 use crate::status::RunStatus;
@@ -30,7 +30,9 @@ impl Engine {
     /// changes nothing.
     pub async fn overview(&self) -> Result<Overview, Error> {
         let at = self.clock.now();
-        let mut inventory = self.pods().await?;
+        let machines = join_all(self.backends.values().map(|backend| backend.provider.machines()));
+        let (inventory, machines) = tokio::join!(self.pods(), machines);
+        let mut inventory = inventory?;
         let (runs, sweeps, names) = (self.runs(0)?, self.sweeps(0)?, self.store.sweep_names()?);
         self.add_unlisted(&mut inventory, &runs).await;
         let (foreign, ours): (Vec<_>, Vec<_>) =
@@ -49,6 +51,19 @@ impl Engine {
         }
         pods.sort_by(|a, b| a.name.cmp(&b.name));
 
+        let settings = self.settings()?;
+        let (mut nodes, mut unknown_nodes) = (Vec::new(), BTreeMap::new());
+        for (provider, machines) in self.backends.keys().zip(machines) {
+            let describe = |machine| FleetMachine::new(provider, machine, &settings.config);
+            match machines {
+                Ok(machines) => nodes.extend(machines.into_iter().map(describe)),
+                // A provider that cannot be asked at all is reported once.
+                Err(_) if inventory.errors.iter().any(|(name, _)| name == provider) => {}
+                Err(error) => _ = unknown_nodes.insert(provider.clone(), error),
+            }
+        }
+        nodes.sort_by(|a, b| a.machine.name.cmp(&b.machine.name));
+
         let (unknown, not_configured) = self.unasked(inventory.errors, &runs);
         Ok(Overview {
             at,
@@ -59,7 +74,9 @@ impl Engine {
             pods,
             unknown,
             not_configured,
-            settings: self.settings()?,
+            nodes,
+            unknown_nodes,
+            settings,
         })
     }
 
@@ -125,10 +142,16 @@ impl Engine {
         (unknown, not_configured)
     }
 
+    /// The names of the providers that are [in use](crate::Provider::is_in_use).
+    pub fn providers_in_use(&self) -> impl Iterator<Item = &str> {
+        let in_use = self.backends.iter().filter(|(_, backend)| backend.provider.is_in_use());
+        in_use.map(|(name, _)| name.as_str())
+    }
+
     fn settings(&self) -> Result<Settings, Error> {
         Ok(Settings {
             home: self.home().into(),
-            providers: self.providers().map(String::from).collect(),
+            providers: self.providers_in_use().map(String::from).collect(),
             overhead: Resources::OVERHEAD,
             config: self.config()?,
         })

@@ -1,14 +1,15 @@
 //! The pods that exist now, and the jobs on them and waiting for them.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::Resources;
+use super::{FleetMachine, Resources};
 use crate::ids::{PodId, PodName, RunId};
-use crate::provider::ProviderError;
+use crate::provider::{ProviderError, Waiting};
 use crate::spec::Config;
 use crate::units::Rate;
 
@@ -20,8 +21,12 @@ pub struct Overview {
     pub at: Timestamp,
     /// Every pod that overbrainer made, by name.
     pub pods: Vec<FleetPod>,
-    /// The jobs that have no pod yet.
+    /// The jobs that have no pod yet, or one that waits for a machine.
     pub pending: Vec<FleetJob>,
+    /// The machines of the providers that show theirs, such as a cluster's nodes, by name.
+    pub nodes: Vec<FleetMachine>,
+    /// The providers whose machines could not be listed, and why.
+    pub unknown_nodes: BTreeMap<String, ProviderError>,
     /// The providers whose pods are unknown, and so missing from `pods`.
     pub unknown: Vec<UnknownProvider>,
     /// The providers that have no credentials, and no open run either.
@@ -56,6 +61,8 @@ pub struct FleetPod {
     pub spot: bool,
     /// What it is doing.
     pub state: Activity,
+    /// Why it is not up yet, if its provider says.
+    pub waiting: Option<Waiting>,
     /// Its compute price while it runs.
     pub price: Option<Rate>,
     /// What it costs in its present state, compute and storage, as far as is known.
@@ -73,7 +80,7 @@ pub struct FleetPod {
 impl FleetPod {
     /// Whether [`cost_per_hour`](Self::cost_per_hour) is all that it costs.
     pub fn is_priced(&self) -> bool {
-        self.price.is_some() || self.state == Activity::Parked
+        self.price.is_some() || matches!(self.state, Activity::Parked | Activity::Pending)
     }
 }
 
@@ -82,6 +89,8 @@ impl FleetPod {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Activity {
+    /// No machine has room for it yet.
+    Pending,
     /// It boots, or takes in the project.
     Starting,
     /// It runs jobs.
@@ -105,6 +114,7 @@ pub enum Activity {
 impl Activity {
     /// Every activity.
     pub const ALL: &[Self] = &[
+        Self::Pending,
         Self::Starting,
         Self::Running,
         Self::Collecting,
@@ -191,7 +201,7 @@ pub struct UnknownProvider {
 pub struct Settings {
     /// The folder of the run store.
     pub home: PathBuf,
-    /// The registered providers.
+    /// The providers that are in use.
     pub providers: Vec<String>,
     /// What is taken off each pod's capacity.
     pub overhead: Resources,

@@ -45,6 +45,7 @@ fn activity(found: &FoundPod, run: Option<&RunStatus>) -> Activity {
     match (&found.pod.state, run) {
         (PodState::Stopped, _) => Activity::Parked,
         (PodState::Failed(_) | PodState::Dead(_), _) => Activity::Failed,
+        (PodState::Unplaced, _) => Activity::Pending,
         (_, None) => Activity::Unrecorded,
         _ if found.standing == Standing::Leftover => Activity::Leftover,
         (_, Some(run)) => match run.phase {
@@ -73,7 +74,7 @@ pub(crate) fn describe(found: FoundPod, known: Option<Known>, sweeps: &[SweepSta
         _ if state == Activity::Unrecorded => Resources::UNKNOWN,
         _ => Resources::NONE,
     };
-    let is_down = matches!(state, Activity::Parked | Activity::Failed);
+    let is_down = matches!(state, Activity::Pending | Activity::Parked | Activity::Failed);
     let FoundPod { provider, pod, run, .. } = found;
     FleetPod {
         cost_per_hour: pod.cost_per_hour(),
@@ -85,6 +86,7 @@ pub(crate) fn describe(found: FoundPod, known: Option<Known>, sweeps: &[SweepSta
         group: known.map(|known| known.group),
         spot: pod.spot,
         state,
+        waiting: pod.waiting,
         price: pod.price,
         jobs,
         capacity,
@@ -99,13 +101,15 @@ pub(crate) fn pending(
     sweeps: &[SweepStatus],
     pods: &[FleetPod],
 ) -> Vec<FleetJob> {
-    let has_pod = |run: &RunStatus| {
-        pods.iter().any(|pod| pod.state.is_work() && pod.run.as_ref() == Some(&run.id))
+    let waits = |run: &RunStatus| {
+        let mut own = pods.iter().filter(|pod| pod.run.as_ref() == Some(&run.id));
+        match run.phase {
+            RunPhase::Creating => !own.any(|pod| pod.state.is_work()),
+            RunPhase::Booting => own.any(|pod| pod.state == Activity::Pending),
+            _ => false,
+        }
     };
-    let waiting = runs
-        .iter()
-        .rev()
-        .filter(|run| run.sweep.is_none() && run.phase == RunPhase::Creating && !has_pod(run));
+    let waiting = runs.iter().rev().filter(|run| run.sweep.is_none() && waits(run));
     let single = waiting.map(|run| FleetJob {
         group: Group { id: run.id.clone(), name: run.name.clone(), sweep: false },
         number: None,

@@ -6,6 +6,7 @@
 mod charge;
 mod fleet;
 pub(crate) mod join;
+mod machine;
 pub(crate) mod prices;
 mod resources;
 mod since;
@@ -19,6 +20,7 @@ use serde::Serialize;
 
 pub(crate) use self::charge::{Charge, Usage};
 pub use self::fleet::{Activity, FleetJob, FleetPod, Group, Overview, Settings, UnknownProvider};
+pub use self::machine::{FleetMachine, Machine};
 pub use self::resources::{Cores, Resources};
 pub use self::since::parse_since;
 pub(crate) use self::spend::Entry;

@@ -14,6 +14,13 @@ use crate::units::Size;
 #[serde(into = "f64")]
 pub struct Cores(u64);
 
+impl Cores {
+    /// That many thousandths of a core.
+    pub const fn from_millis(millis: u64) -> Self {
+        Self(millis)
+    }
+}
+
 impl From<u32> for Cores {
     fn from(cores: u32) -> Self {
         Self(u64::from(cores) * 1000)
@@ -53,7 +60,13 @@ impl Resources {
     pub(super) const NONE: Self =
         Self { cpus: Some(Cores(0)), memory: Some(Size::from_bytes(0)), gpus: Some(0) };
 
-    pub(super) const UNKNOWN: Self = Self { cpus: None, memory: None, gpus: None };
+    /// Nothing is known.
+    pub const UNKNOWN: Self = Self { cpus: None, memory: None, gpus: None };
+
+    /// These amounts, all known.
+    pub const fn new(cpus: Cores, memory: Size, gpus: u32) -> Self {
+        Self { cpus: Some(cpus), memory: Some(memory), gpus: Some(gpus) }
+    }
 
     /// What a pod has for jobs.
     pub(super) fn capacity(pod: &PodInfo, offer: Option<&Offer>) -> Self {

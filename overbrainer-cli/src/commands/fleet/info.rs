@@ -1,9 +1,12 @@
 //! `info`, and the wording that the page shares with it.
 
 use overbrainer_core::Engine;
-use overbrainer_core::overview::{FleetJob, FleetPod, Overview, Settings, UnknownProvider};
+use overbrainer_core::overview::{
+    Activity, FleetJob, FleetPod, Overview, Settings, UnknownProvider,
+};
 use serde_json::Value;
 
+use super::nodes;
 use crate::problem::{FAILED, Outcome};
 use crate::view::{Format, count, or_dash, print, print_json, say, table};
 
@@ -21,15 +24,21 @@ pub async fn info(engine: &Engine, format: Format) -> Outcome {
 }
 
 fn text(overview: &Overview) -> String {
-    let (working, idle): (Vec<_>, Vec<_>) =
-        overview.pods.iter().partition(|pod| pod.state.is_work());
+    let (unplaced, placed): (Vec<_>, Vec<_>) =
+        overview.pods.iter().partition(|pod| pod.state == Activity::Pending);
+    let (working, idle): (Vec<_>, Vec<_>) = placed.into_iter().partition(|pod| pod.state.is_work());
     let mut parts = Vec::from_iter(working.into_iter().map(working_pod));
     if overview.pods.is_empty() && overview.unknown.is_empty() {
         parts.push("No pod of ours was found.".into());
     }
     if !overview.pending.is_empty() {
         let jobs = count(overview.pending.len() as u64, "job");
-        parts.push(format!("{jobs} pending without a pod: {}", job_names(&overview.pending)));
+        let lack = if unplaced.is_empty() { " without a pod" } else { "" };
+        parts.push(format!("{jobs} pending{lack}: {}", job_names(&overview.pending)));
+    }
+    if !unplaced.is_empty() {
+        let lines = Vec::from_iter(unplaced.into_iter().map(unplaced_pod));
+        parts.push(format!("Pods that wait for a node:\n  {}", lines.join("\n  ")));
     }
     if !idle.is_empty() {
         let header = ["NAME", "PROVIDER", "TYPE", "GROUP", "MARKET", "STATE", "BILLING"];
@@ -39,13 +48,14 @@ fn text(overview: &Overview) -> String {
                 pod.provider.clone(),
                 or_dash(pod.gpu_type.as_ref()),
                 or_dash(pod.group.as_ref()),
-                market(pod).into(),
+                market(pod.spot).into(),
                 pod.state.to_string(),
                 billing(pod),
             ]
         });
         parts.push(format!("Pods that run no user work:\n{}", table(header, rows)));
     }
+    parts.extend(nodes::text(&overview.nodes));
     let mut sum = vec![format!("Total: {}", total(overview))];
     let unknown = overview.unknown.iter().map(|unknown| &unknown.provider);
     sum.extend(unknown.map(|provider| format!("The pods at {provider} are unknown.")));
@@ -58,7 +68,7 @@ fn working_pod(pod: &FleetPod) -> String {
     let facts = [
         pod.provider.clone(),
         or_dash(pod.gpu_type.as_ref()),
-        market(pod).into(),
+        market(pod.spot).into(),
         billing(pod),
         pod.state.to_string(),
     ];
@@ -74,6 +84,11 @@ fn working_pod(pod: &FleetPod) -> String {
     ];
     let lines = lines.iter().map(String::as_str).chain(resources.lines());
     Vec::from_iter(lines.map(tame)).join("\n  ")
+}
+
+fn unplaced_pod(pod: &FleetPod) -> String {
+    let why = pod.waiting.as_ref().map(|why| format!(": {}: {}", why.reason, why.message));
+    tame(&format!("{}{}", pod.name, why.unwrap_or_default()))
 }
 
 /// Names must not steer the terminal.
@@ -108,8 +123,8 @@ pub fn known(value: Option<impl ToString>) -> String {
     value.map_or("unknown".into(), |value| value.to_string())
 }
 
-pub fn market(pod: &FleetPod) -> &'static str {
-    if pod.spot { "spot" } else { "on-demand" }
+pub fn market(spot: bool) -> &'static str {
+    if spot { "spot" } else { "on-demand" }
 }
 
 pub fn billing(pod: &FleetPod) -> String {
@@ -143,7 +158,10 @@ pub fn notes(overview: &Overview) -> impl Iterator<Item = String> {
         format!("Not counted: {pods} that overbrainer did not make.")
     });
     let unasked = overview.not_configured.iter();
+    let unseen = (overview.unknown_nodes.iter())
+        .map(|(name, error)| tame(&format!("The nodes at {name} are unknown: {error}")));
     foreign
         .into_iter()
+        .chain(unseen)
         .chain(unasked.map(|name| format!("Not asked: {name}, which is not set up.")))
 }

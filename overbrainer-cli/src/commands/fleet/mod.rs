@@ -4,6 +4,7 @@ mod chart;
 mod cost;
 mod info;
 mod metrics;
+mod nodes;
 mod page;
 mod serve;
 mod snapshot;

@@ -106,7 +106,7 @@ fn pod_row(pod: &FleetPod) -> Markup {
         (known(asked.gpus), known(has.gpus)),
     ];
     html! {
-        td { (pod.name) small { (pod.provider) ", " (market(pod)) } }
+        td { (pod.name) small { (pod.provider) ", " (market(pod.spot)) } }
         td { span.state.busy[pod.state.is_work()] { (pod.state) } }
         td { (or_dash(pod.gpu_type.as_ref())) }
         td.name { (job_names(&pod.jobs)) small { (or_dash(pod.group.as_ref())) } }
