@@ -15,6 +15,7 @@ use std::process::ExitCode;
 use clap::Parser;
 use clap::error::{ContextKind, ContextValue, ErrorKind};
 use overbrainer_core::Engine;
+use overbrainer_kube::Kubernetes;
 use overbrainer_runpod::Runpod;
 use overbrainer_ssh::{Hosts, Ssh};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -81,6 +82,8 @@ pub fn main(register: impl FnOnce(Engine) -> Engine) -> ExitCode {
 fn with_built_in_providers(engine: Engine) -> Engine {
     let hosts = Hosts::new(engine.provider_config("hosts"), engine.home().join("hosts"));
     let engine = engine.register("hosts", hosts.clone(), hosts);
+    let kubernetes = Kubernetes::new(engine.home(), engine.provider_config("kubernetes"));
+    let engine = engine.register("kubernetes", kubernetes.clone(), kubernetes);
     engine.register("runpod", Runpod::from_env(), Ssh)
 }
 

@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::policy::Limits;
 use crate::spec::{GpuSpec, JobSpec};
 use crate::units::{Rate, Size};
 
@@ -33,6 +34,9 @@ pub struct Needs {
     pub volume: Option<String>,
     /// How many pods must work together. Above 1, only offers with a [`Network`] are of use.
     pub pods: u32,
+    /// The limits of the whole run or sweep. No pod's timer is ever
+    /// [postponed](crate::Provider::postpone) beyond what they allow.
+    pub limits: Limits,
     /// The job's `[providers.<name>]` table for this provider.
     pub settings: serde_json::Map<String, serde_json::Value>,
 }
@@ -51,6 +55,7 @@ impl From<&JobSpec> for Needs {
             data_centers: spec.data_centers.clone(),
             volume: spec.volume.clone(),
             pods: spec.pods(),
+            limits: spec.limits(),
             settings: spec.providers.get(&spec.provider).cloned().unwrap_or_default(),
         }
     }
