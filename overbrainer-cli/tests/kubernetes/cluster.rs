@@ -150,6 +150,15 @@ impl User {
         }
     }
 
+    /// Asks the pods themselves, since no client follows them.
+    #[track_caller]
+    pub fn wait_for_jobs_to_end(&self) {
+        let wait = "until [ -e /workspace/overbrainer/*/records/exit ]; do sleep 0.2; done";
+        for pod in self.objects("pods") {
+            self.kubectl(&format!("exec {} -- timeout 150 sh -c '{wait}'", name(&pod)));
+        }
+    }
+
     #[track_caller]
     pub fn result(&self, path: &str) -> String {
         fs::read_to_string(self.path("out").join(path)).unwrap()

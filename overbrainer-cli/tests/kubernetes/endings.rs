@@ -13,15 +13,11 @@ fn cause(user: &User) -> Value {
 
 #[test]
 fn results_wait_on_the_claim_and_are_collected_without_gpus_whatever_the_current_context() {
-    let user = User::new(
-        "gpu = 'A40'\nretrieve_grace = '3s'",
-        &format!("{GATE}; echo ran >> runs; exit 7"),
-    );
+    let user = User::new("gpu = 'A40'", &format!("{GATE}; echo ran >> runs; exit 7"));
     user.start("run").kill();
     user.release_job();
-    let pod = user.wait_for_pod(&["Succeeded"]);
-    // As the cluster's own clean-up would.
-    user.kubectl(&format!("delete pod {}", name(&pod)));
+    user.wait_for_jobs_to_end();
+    user.kubectl("delete pods --all");
     user.configure(|config| {
         let other = json!({"name": "other", "context": {"cluster": "test", "user": "admin"}});
         config["contexts"].as_array_mut().unwrap().push(other);

@@ -7,6 +7,7 @@ mod cluster;
 mod conformance;
 mod endings;
 mod fleet;
+mod groups;
 mod running;
 #[path = "../support/mod.rs"]
 mod support;

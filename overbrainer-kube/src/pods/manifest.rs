@@ -160,7 +160,8 @@ impl Manifest<'_> {
     /// money sets the backstop, the deadline is what all of the money would buy.
     fn deadline(&self) -> Option<Duration> {
         let (limits, price) = (self.order.limits, self.request.offer.total_price());
-        let bought = limits.cost.and_then(|cost| {
+        // No sweep has groups, so their shares never grow.
+        let bought = limits.cost.filter(|_| self.group().1 == 1).and_then(|cost| {
             cost.micros().saturating_mul(3600).checked_div(price.hourly().micros())
         });
         let furthest = (bought.map(Duration::from_secs))
