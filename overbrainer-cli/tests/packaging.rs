@@ -51,6 +51,10 @@ retrieve_grace = "5m"
 unattended = "park"
 unattended = "Delete"
 allow_unguarded = false
+nodes = 2
+launcher = true
+launcher_gpu = "none"
+restarts = 0
 matrix = { LR = [0.1, "3e-4"], SEED = 1 }
 matrix = "LR=0.1,0.2"
 providers.runpod = { cloud = "secure" }
@@ -65,6 +69,8 @@ memory = "64"
 boot_timeout = 15
 cpus = 0
 cpus = 1.5
+nodes = 0
+restarts = -1
 max_hours = 0
 Max-Hours = -1
 max_cost_usd = "lots"

@@ -19,6 +19,9 @@ use crate::spec::JobSpec;
 use crate::transport::{Transport, TransportBoot};
 use crate::units::{LONGEST, Rate};
 
+/// Shell text that defines `ob_install`.
+pub const INSTALL: &str = include_str!("../remote/scripts/install.sh");
+
 /// The `local` provider and its transport, with their pods in `home`.
 pub fn local(home: &Path) -> impl Provider + Transport + Clone + use<> {
     Local::new(home)

@@ -29,7 +29,7 @@ impl<'a> Mesh<'a> {
     ) -> Result<Self> {
         let script = trial.suite.transport.mesh(credentials)?;
         let script = script.context(Moot("the transport has no mesh"))?;
-        let script = format!("{}\n{}", installer(pod), script.expose_secret());
+        let script = format!("{}\n{}", core::INSTALL, script.expose_secret());
         let folder = format!(r#"OB_MESH="$OB_SCRATCH/{folder}""#);
         let load = format!(r#"{folder}; . "$OB_MESH.sh""#);
         let prepare = format!(
@@ -54,13 +54,6 @@ impl<'a> Mesh<'a> {
         let mut link = self.pod.connect(self.trial).await?;
         Ok(exec(&mut *link, &self.pod.command(&call), input).await?)
     }
-}
-
-/// The definition of `ob_install`, from the pod's boot script.
-fn installer(pod: &Pod) -> &str {
-    let script = pod.request.script.as_str();
-    let from = script.find("ob_install() {\n").map_or("", |start| &script[start..]);
-    from.split_inclusive("\n}\n").next().unwrap_or_default()
 }
 
 /// The transport's functions, from a pod to itself.

@@ -144,7 +144,7 @@ impl Pod {
             PodState::Reachable(endpoint) => Look::Done(endpoint),
             PodState::Failed(cause) | PodState::Dead(cause) => bail!("the pod ended: {cause}"),
             state => {
-                let why = info.waiting.map(|why| format!(" ({} {})", why.reason, why.message));
+                let why = info.waiting.map(|why| format!(" ({why})"));
                 Look::NotYet(format!("the pod is {state:?}{}", why.unwrap_or_default()))
             }
         })

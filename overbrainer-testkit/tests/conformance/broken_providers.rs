@@ -9,7 +9,7 @@ use overbrainer_testkit::conformance::{Breach, Contract, Suite, local};
 use tempfile::TempDir;
 
 use self::Flaw::*;
-use crate::support::{LOCAL_LACKS, assert_names, hurried, pods_in};
+use crate::support::{assert_names, hurried, pods_in};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Flaw {
@@ -26,6 +26,7 @@ enum Flaw {
     NeverForgets,
     PodCannotPark,
     PodCannotDelete,
+    HasNoAddresses,
     LosesTheAnswerToCreate,
     AnswersWithAnotherPod,
     Panics,
@@ -80,6 +81,7 @@ impl<P: Provider> Provider for Flawed<P> {
         let mut info = self.0.inspect(pod).await?;
         match (self.1, &mut info) {
             (InspectDropsMarkers, Some(info)) => info.marker = None,
+            (HasNoAddresses, Some(info)) => info.address = None,
             (NeverForgets, None) => {
                 let state = PodState::Dead("deleted".into());
                 info = Some(PodInfo::new(pod.clone(), pod.as_str().into(), None, state));
@@ -120,8 +122,7 @@ impl<P: Provider> Provider for Flawed<P> {
 
 fn suite(folder: &TempDir, flaw: Flaw) -> Suite {
     let local = local(folder.path());
-    let suite = Suite::new("flawed", Flawed(local.clone(), flaw), local);
-    if flaw == ReusesNames { suite } else { suite.skip(LOCAL_LACKS) }
+    Suite::new("flawed", Flawed(local.clone(), flaw), local)
 }
 
 /// How the suite fails, having left no pod behind.
@@ -148,6 +149,7 @@ async fn each_flaw_is_reported_as_the_contract_that_it_breaks_and_leaves_no_pod(
         (PrintsDollars, Contract::PodInspect, "it printed \"- 0.44\""),
         (ReusesNames, Contract::NameTaken, "was given the same pod"),
         (ParkingWipesTheFolder, Contract::Park, "a file in `Site::folder` was lost"),
+        (HasNoAddresses, Contract::Network, "a reachable pod has no address"),
     ];
     for (flaw, contract, seen) in flaws {
         let breach = breach(flaw, |suite| suite).await;

@@ -8,14 +8,14 @@ fn unchecked(report: &Report) -> Vec<Contract> {
 
 #[tokio::test]
 async fn local_keeps_the_contracts() {
-    use Contract::{BrokenLink, Mesh, NameTaken, Network, Resize, Stranger};
+    use Contract::{BrokenLink, Resize, Stranger};
     let folder = tempfile::tempdir().unwrap();
     let local = local(folder.path());
     let suite = Suite::new("local", local.clone(), local).skip(LOCAL_LACKS);
 
     let (provider, transport) = tokio::join!(suite.check_provider(), suite.check_transport());
-    assert_eq!(unchecked(&provider.unwrap()), [NameTaken, Network]);
-    assert_eq!(unchecked(&transport.unwrap()), [Resize, Stranger, Mesh, BrokenLink]);
+    assert_eq!(unchecked(&provider.unwrap()), []);
+    assert_eq!(unchecked(&transport.unwrap()), [Resize, Stranger, BrokenLink]);
     assert_eq!(pods_in(&folder).await, [""; 0]);
 }
 

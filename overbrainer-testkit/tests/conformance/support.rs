@@ -4,9 +4,8 @@ use overbrainer_core::Provider;
 use overbrainer_testkit::conformance::{Breach, Contract, Suite, local};
 use tempfile::TempDir;
 
-/// What `local` is known not to keep. It takes over a folder of the same name, and gives a terminal
-/// its first size only.
-pub const LOCAL_LACKS: [Contract; 2] = [Contract::NameTaken, Contract::Resize];
+/// What `local` is known not to keep: it gives a terminal its first size only.
+pub const LOCAL_LACKS: [Contract; 1] = [Contract::Resize];
 
 /// For a fault that shows only as a timeout. No other check runs, so none can be the one that a
 /// busy machine makes late.
