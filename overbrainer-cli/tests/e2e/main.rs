@@ -4,6 +4,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod booting;
+mod clusters;
 mod commands;
 mod files;
 mod handover;
