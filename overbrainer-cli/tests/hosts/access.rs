@@ -132,8 +132,10 @@ fn bad_settings_are_refused_and_a_user_without_hosts_hears_nothing_of_them() {
     lab.run("run --provider local --host lab1").exited(2).said("add `--provider hosts`");
     lab.run("offers --host lab1").exited(2).said("provider is `runpod`");
     lab.run("run --host lab1:ssh").exited(2).said("its port must be a number");
-    for words in ["gc", "pod ls"] {
-        assert!(!lab.run(words).exited(0).stderr.contains("hosts"));
+    for words in ["gc", "pod ls", "info", "doctor"] {
+        let mut command = lab.command(words);
+        let end = Client::spawn(command.current_dir(lab.path(""))).finish();
+        assert!(end.code != Some(2) && !end.to_string().contains("hosts"), "{end}");
     }
     assert!(!lab.path("store/hosts").exists());
     lab.write("store/config.toml", "[providers.hosts]\nprize = 2\n");

@@ -49,6 +49,7 @@ fn a_job_gets_no_gpu_that_others_use_or_that_the_settings_keep_back() {
     lab.run("run --gpu a40:3 --host lab1").exited(125).said("other programs use 1");
     lab.run("run --min-cuda 12.10").exited(2).said("lab1 has only CUDA 12.4");
     lab.run("run --host bare").exited(2).said("No devices were found").said("gpu = \"none\"");
+    assert!(lab.run("doctor").stdout.contains("ok    hosts"));
     insta::assert_snapshot!(lab.run("offers --provider hosts --gpu a40:3").exited(0).stdout, @r"
     TYPE                   GPU  VRAM   PRICE    IN STOCK
     3x NVIDIA A40 on lab1  A40  48 GB  $1.50/h  no

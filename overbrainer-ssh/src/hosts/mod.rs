@@ -107,6 +107,11 @@ impl Provider for Hosts {
         Ok("hosts".into())
     }
 
+    fn is_in_use(&self) -> bool {
+        self.0.config.read().is_ok_and(|table| !table.is_empty())
+            || !self.0.notes.all().is_ok_and(|notes| notes.is_empty())
+    }
+
     async fn offers(&self, needs: &Needs) -> Result<Vec<Offer>, ProviderError> {
         self.find_offers(needs).await
     }
