@@ -69,7 +69,6 @@ memory = "64"
 boot_timeout = 15
 cpus = 0
 cpus = 1.5
-nodes = 0
 restarts = -1
 max_hours = 0
 Max-Hours = -1

@@ -49,7 +49,7 @@ use KeyKind::{Many, One, Switch, Tables};
 
 const KEYS: &[Key] = keys! {
     name: One("NAME"), "A name to call the run by", |v| read::word(v).map(Some);
-    provider: One("NAME"), "Where to run, such as local; `doctor` lists them [default: runpod]", |v| Ok(read::word(v)?.to_lowercase());
+    provider: One("NAME"), "Where to run, such as local, hosts or kubernetes [default: runpod]", |v| Ok(read::word(v)?.to_lowercase());
     gpu: Many("GPU"), "h100, H100:2, 24GB.. or none; several are tried in order", |v| read::names(v, str::parse);
     cpus: One("N"), "The fewest CPU cores", |v| read::count(v).map(Some);
     memory: One("SIZE"), "The least memory, such as 64GB", |v| read::parsed(v).map(Some);

@@ -24,6 +24,7 @@ pub(super) async fn check(trial: &Trial<'_>) -> Result<(), Breach> {
     trial.check(Contract::Account, async { same_account(trial, account) }).await?;
     trial.check(Contract::Inspect, inspect(trial, pod)).await?;
     trial.check(Contract::List, list(trial, pod)).await?;
+    trial.check(Contract::InUse, async { in_use(trial) }).await?;
     trial.check(Contract::PodInspect, pod_inspect(trial, pod)).await?;
     trial.check(Contract::Extras, extras(trial, pod)).await?;
     trial.check(Contract::NameTaken, name_taken(trial, pod)).await?;
@@ -94,6 +95,11 @@ async fn list(trial: &Trial<'_>, pod: &Pod) -> Result<()> {
     trial.until(look).await
 }
 
+fn in_use(trial: &Trial<'_>) -> Result<()> {
+    ensure!(trial.suite.provider.is_in_use(), "it is false, so reports would leave the pod out");
+    Ok(())
+}
+
 async fn pod_inspect(trial: &Trial<'_>, pod: &Pod) -> Result<()> {
     let mut link = pod.connect(trial).await?;
     let look = async || {
@@ -133,6 +139,7 @@ async fn extras(trial: &Trial<'_>, pod: &Pod) -> Result<()> {
     trial.ask("console", async || provider.console(&pod.id).await).await?;
     let info = trial.inspect(&pod.id).await?.context("the pod is gone after `postpone`")?;
     trial.ask("spot_price", async || provider.spot_price(&info).await).await?;
+    trial.ask("machines", async || provider.machines().await).await?;
     let since = pod.request.asked_at;
     if let Some(bill) = trial.ask("bill", async || provider.bill(since).await).await? {
         ensure!(bill.from <= since, "a bill since {since} starts at {}", bill.from);

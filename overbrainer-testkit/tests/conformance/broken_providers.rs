@@ -19,6 +19,7 @@ enum Flaw {
     ListDropsMarkers,
     CutsVariablesAtNewlines,
     ExpandsTheScript,
+    Hides,
     PrintsDollars,
     ReusesNames,
     ParkingWipesTheFolder,
@@ -39,6 +40,10 @@ struct Flawed<P>(P, Flaw);
 impl<P: Provider> Provider for Flawed<P> {
     fn account(&self) -> Result<String, ProviderError> {
         if self.1 == RandomAccount { Ok(fastrand::u64(..).to_string()) } else { self.0.account() }
+    }
+
+    fn is_in_use(&self) -> bool {
+        self.1 != Hides
     }
 
     async fn offers(&self, needs: &Needs) -> Result<Vec<Offer>, ProviderError> {
@@ -146,6 +151,7 @@ async fn each_flaw_is_reported_as_the_contract_that_it_breaks_and_leaves_no_pod(
         (InspectDropsMarkers, Contract::Inspect, "`inspect` gave the marker None"),
         (ListDropsMarkers, Contract::List, "`list` gave the marker None"),
         (Panics, Contract::List, "a panic: not written yet"),
+        (Hides, Contract::InUse, "reports would leave the pod out"),
         (PrintsDollars, Contract::PodInspect, "it printed \"- 0.44\""),
         (ReusesNames, Contract::NameTaken, "was given the same pod"),
         (ParkingWipesTheFolder, Contract::Park, "a file in `Site::folder` was lost"),
