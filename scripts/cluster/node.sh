@@ -64,7 +64,8 @@ start_control_plane() {
     --tls-cert-file api.crt --tls-private-key-file api.key --token-auth-file tokens \
     --authorization-mode RBAC --service-account-issuer test --service-account-key-file api.crt \
     --service-account-signing-key-file api.key --service-cluster-ip-range 10.98.0.0/24 \
-    --kubelet-preferred-address-types InternalIP --disable-admission-plugins TaintNodesByCondition
+    --kubelet-preferred-address-types InternalIP --disable-admission-plugins TaintNodesByCondition \
+    --enable-priority-and-fairness=false
 }
 
 start_runtime() {
@@ -144,8 +145,11 @@ END
     serviceaccount,garbagecollector,persistentvolume-binder,pvc-protection,resourcequota,root-ca-cert-publisher
 }
 
+# Claims bind as in the clouds, once a pod is placed. The scheduler can miss one that binds by itself
+# just then, and sleep on its pod for five minutes.
 volumes() {
   echo '{"apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "provisioner": "kubernetes.io/no-provisioner",
+    "volumeBindingMode": "WaitForFirstConsumer",
     "metadata": {"name": "standard", "annotations": {"storageclass.kubernetes.io/is-default-class": "true"}}}'
   for number in $(seq 64); do
     mkdir -m 777 "/var/lib/volume-$number"
@@ -159,7 +163,8 @@ END
 
 isolate
 mkdir /run/cluster && cd /run/cluster
-export KUBECONFIG="$PWD/kubeconfig" HOME="$PWD"
+# Memory is cheaper here than collecting it.
+export KUBECONFIG="$PWD/kubeconfig" HOME="$PWD" GOGC=400
 start_control_plane
 start_runtime
 load_images

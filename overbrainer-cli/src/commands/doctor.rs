@@ -34,8 +34,8 @@ pub async fn doctor(engine: Result<Engine, Problem>, format: Format) -> Outcome 
         Format::Json => print_json(&checks),
         Format::Text => {
             for Check { check, ok, detail, hint } in &checks {
-                print(format_args!("{:<5} {check:<9} {detail}", if *ok { "ok" } else { "FAIL" }));
-                hint.iter().for_each(|hint| print(format_args!("{:15} hint: {hint}", "")));
+                print(format_args!("{:<5} {check:<10} {detail}", if *ok { "ok" } else { "FAIL" }));
+                hint.iter().for_each(|hint| print(format_args!("{:16} hint: {hint}", "")));
             }
         }
     }

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::net::TcpListener;
+use std::time::Duration;
 
 use overbrainer_core::{CreateError, JobSpec, Needs, PodRequest, Provider, ProviderConfig};
 use overbrainer_kube::Kubernetes;
@@ -108,11 +109,11 @@ fn a_pod_is_never_taken_for_gone_and_is_found_without_the_store() {
     user.create(&neighbour("nowhere", json!({})));
     user.run("gc").exited(0).said("gc --force");
     user.run("gc --force").exited(0);
-    assert_eq!(user.kubectl("get pods,pvc -o name"), "pod/neighbour\n");
+    assert_eq!(user.remains(), ["neighbour"]);
 }
 
 #[tokio::test]
-async fn a_strangers_pod_of_our_name_is_left_alone_and_a_full_quota_is_no_capacity() {
+async fn a_strangers_pod_of_our_name_is_left_alone_and_what_the_cluster_cannot_do_is_refused() {
     let user = User::new("", "true");
     let config = ProviderConfig::new(user.path("config.toml"), "kubernetes");
     let cluster =
@@ -137,11 +138,20 @@ async fn a_strangers_pod_of_our_name_is_left_alone_and_a_full_quota_is_no_capaci
         None
     );
 
+    let (mut timed, hour) = (request("timed"), Duration::from_secs(3600));
+    timed.backstop = Some(hour);
+    let id = cluster.create(&timed).await.unwrap().id;
+    assert!(
+        cluster.postpone(&id, hour / 2).await.is_ok()
+            && cluster.postpone(&id, hour * 2).await.is_err()
+    );
+    cluster.delete(&id).await.unwrap();
+
     user.kubectl("create quota full --hard pods=1");
     CLUSTER
         .kubectl(
             &format!(
-                "-n {} wait quota full --for jsonpath={{.status.used.pods}}=1",
+                "-n {} wait quota full --for jsonpath={{.status.used.pods}}=1 --timeout 100s",
                 user.namespace
             ),
             "",
@@ -152,7 +162,5 @@ async fn a_strangers_pod_of_our_name_is_left_alone_and_a_full_quota_is_no_capaci
         matches!(&refusal, Err(CreateError::NoCapacity(why)) if why.contains("quota")),
         "{refusal:?}"
     );
-    assert!(crate::support::wait_until(
-        || user.kubectl("get pods,pvc -o name") == "pod/neighbour\n"
-    ));
+    assert!(crate::support::wait_until(|| user.remains() == ["neighbour"]));
 }

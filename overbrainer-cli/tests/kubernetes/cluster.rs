@@ -11,6 +11,8 @@ use serde_json::{Value, json};
 
 use crate::support::{BINARY, Client, Finished, wait_until};
 
+pub const CLAIMS: &str = "persistentvolumeclaims";
+
 const BUSYBOX: &str = "localhost/busybox:test";
 
 /// The key for an image with dash, bash, GNU's tools and Python.
@@ -80,7 +82,7 @@ impl User {
         user.create(
             &json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": user.namespace}}),
         );
-        assert!(wait_until(|| user.try_kubectl("get serviceaccount default").is_ok()));
+        assert!(wait_until(|| !user.objects("serviceaccounts").is_empty()));
 
         let mut kubeconfig = CLUSTER.kubeconfig();
         kubeconfig["contexts"][0]["context"]["namespace"] = user.namespace.as_str().into();
@@ -179,11 +181,27 @@ impl User {
         CLUSTER.kubectl(&words, &objects.to_string()).unwrap();
     }
 
+    /// The objects of a kind of the core group. It is called in loops, for which kubectl is too heavy.
     #[track_caller]
-    pub fn objects(&self, kinds: &str) -> Vec<Value> {
-        let list: Value =
-            serde_json::from_str(&self.kubectl(&format!("get {kinds} -o json"))).unwrap();
+    pub fn objects(&self, kind: &str) -> Vec<Value> {
+        let config = CLUSTER.kubeconfig();
+        let text = |path| config.pointer(path).unwrap().as_str().unwrap();
+        let (server, token) = (text("/clusters/0/cluster/server"), text("/users/0/user/token"));
+        std::thread::sleep(std::time::Duration::from_millis(100));
+        let mut curl = Command::new("curl");
+        curl.env_clear()
+            .args(["-qsS", "--oauth2-bearer", token, "--cacert"])
+            .arg(CLUSTER.folder.join("ca.crt"));
+        curl.arg(format!("{server}/api/v1/namespaces/{}/{kind}", self.namespace));
+        let list: Value = serde_json::from_slice(&curl.output().unwrap().stdout).unwrap();
         list["items"].as_array().unwrap().clone()
+    }
+
+    /// The names of all pods and claims.
+    #[track_caller]
+    pub fn remains(&self) -> Vec<String> {
+        let objects = [self.objects("pods"), self.objects(CLAIMS)].concat();
+        objects.iter().map(|object| name(object).into()).collect()
     }
 
     #[track_caller]
@@ -191,23 +209,21 @@ impl User {
         self.objects("pods").pop().unwrap()
     }
 
-    /// Waits for the first pod to be in one of these phases.
+    /// Waits for a pod to be in one of these phases.
     #[track_caller]
     pub fn wait_for_pod(&self, phases: &[&str]) -> Value {
-        let is_there = || {
-            // Each look starts a kubectl, which is heavy.
-            std::thread::sleep(std::time::Duration::from_millis(300));
-            self.objects("pods")
-                .first()
-                .is_some_and(|pod| phases.iter().any(|it| pod["status"]["phase"] == *it))
-        };
-        assert!(wait_until(is_there), "{}", self.kubectl("describe pods"));
-        self.pod()
+        let mut found = None;
+        wait_until(|| {
+            let is_there = |pod: &Value| phases.iter().any(|it| pod["status"]["phase"] == *it);
+            found = self.objects("pods").into_iter().find(is_there);
+            found.is_some()
+        });
+        found.unwrap_or_else(|| panic!("{}", self.kubectl("describe pods")))
     }
 
     #[track_caller]
     pub fn assert_nothing_is_left(&self) {
-        assert_eq!(self.kubectl("get pods,persistentvolumeclaims -o name"), "");
+        assert_eq!(self.remains(), [""; 0]);
     }
 }
 

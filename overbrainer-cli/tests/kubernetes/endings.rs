@@ -34,7 +34,7 @@ fn results_wait_on_the_claim_and_are_collected_without_gpus_whatever_the_current
 
 #[test]
 fn a_pod_whose_client_died_before_the_job_ends_itself_and_gc_clears_up() {
-    let user = User::new("boot_timeout = '20s'", "true");
+    let user = User::new("boot_timeout = '15s'", "true");
     // With no node that matches, the client cannot get ahead of its death.
     user.write(
         "home/config.toml",

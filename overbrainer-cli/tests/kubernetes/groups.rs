@@ -1,6 +1,6 @@
 //! Multi-node jobs, and the objects by which they are scheduled together.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::cluster::{PYTHON, User, name};
 use crate::support::wait_until;
@@ -53,7 +53,12 @@ fn volcano_gets_one_group_that_goes_with_its_pods() {
     // No scheduler of that name runs, so the pods wait.
     let client = user.spawn("run");
     assert!(wait_until(|| user.objects("pods").len() == 2));
-    let (pods, groups) = (user.objects("pods"), user.objects("podgroups"));
+    user.kubectl(&format!(
+        "wait --for create podgroups/{} --timeout 100s",
+        name(&user.pod()).strip_suffix("-1").unwrap()
+    ));
+    let groups: Value = serde_json::from_str(&user.kubectl("get podgroups -o json")).unwrap();
+    let (pods, groups) = (user.objects("pods"), groups["items"].as_array().unwrap());
     assert_eq!(
         (groups.len(), &groups[0]["spec"]["minMember"], &groups[0]["spec"]["queue"]),
         (1, &json!(2), &json!("research"))

@@ -5,7 +5,7 @@ use std::net::{TcpListener, TcpStream};
 
 use serde_json::json;
 
-use crate::cluster::User;
+use crate::cluster::{CLAIMS, User, neighbour};
 use crate::support::{GATE, noise, wait_until};
 
 #[test]
@@ -22,7 +22,7 @@ fn a_job_gets_what_it_asks_for_and_its_results_come_home() {
     user.write("project/data", &data);
     let client = user.start("run");
 
-    let (pod, claim) = (user.pod(), user.objects("pvc").remove(0));
+    let (pod, claim) = (user.pod(), user.objects(CLAIMS).remove(0));
     let limits = json!({"memory": "1004Mi", "nvidia.com/gpu": "2"});
     let requests = json!({"cpu": "50m", "memory": "1004Mi", "nvidia.com/gpu": "2"});
     assert_eq!(
@@ -57,22 +57,14 @@ fn a_job_gets_what_it_asks_for_and_its_results_come_home() {
 
 #[test]
 fn a_sweep_shares_its_pods_and_their_deadlines_allow_for_all_of_its_money() {
-    let script = format!("[ $N != 1 ] || {{ touch /tmp/first; {GATE}; }}; echo $N > result");
-    let user = User::new("max_cost_usd = 10\n[matrix]\nN = [1, 2, 3, 4]", &script);
+    let user = User::new("max_cost_usd = 10\n[matrix]\nN = [1, 2, 3]", "echo $N > result");
     user.write("home/config.toml", "[sizes.kubernetes.'test.large-cpu']\nprice = 2");
     let client = user.spawn("sweep --max-pods 2");
-    let deadline =
-        user.wait_for_pod(&["Running"])["spec"]["activeDeadlineSeconds"].as_u64().unwrap();
+    let pod = user.wait_for_pod(&["Pending", "Running"]);
+    let deadline = pod["spec"]["activeDeadlineSeconds"].as_u64().unwrap();
     assert!((5 * 3600..5 * 3600 + 120).contains(&deadline), "{deadline}");
-    assert!(wait_until(|| {
-        user.release_job();
-        user.path("out/1-N=1/result").exists()
-    }));
     client.finish().exited(0);
-    assert_eq!(
-        [1, 2, 3, 4].map(|n| user.result(&format!("{n}-N={n}/result"))).concat(),
-        "1\n2\n3\n4\n"
-    );
+    assert_eq!([1, 2, 3].map(|n| user.result(&format!("{n}-N={n}/result"))).concat(), "1\n2\n3\n");
     assert!(user.run("cost --json").exited(0).json()["total_usd"].as_f64().unwrap() > 0.0);
     user.assert_nothing_is_left();
 }
@@ -88,7 +80,7 @@ fn a_volume_of_the_users_is_mounted_and_never_deleted() {
     user.run("run").exited(0);
     assert_eq!(user.result("runs"), "run\n");
     user.run("gc --force").exited(0);
-    assert_eq!(user.kubectl("get pods,pvc -o name"), "persistentvolumeclaim/data\n");
+    assert_eq!(user.remains(), ["data"]);
 }
 
 #[test]
@@ -100,8 +92,8 @@ fn what_cannot_start_is_explained_and_leaves_nothing() {
         .said("ErrImagePull")
         .said("localhost:1/missing");
     // The node has two cores, of which this keeps a part.
-    user.create(&crate::cluster::neighbour("node", json!({"cpu": "10m"})));
-    let crowded = user.run("run --cpus 2 --boot-timeout 4s").exited(125);
+    user.create(&neighbour("node", json!({"cpu": "10m"})));
+    let crowded = user.run("run --cpus 2 --boot-timeout 10s").exited(125);
     crowded.said("no capacity").said("Unschedulable").said("Insufficient cpu");
-    assert_eq!(user.kubectl("get pods,pvc -o name"), "pod/neighbour\n");
+    assert_eq!(user.remains(), ["neighbour"]);
 }

@@ -3,8 +3,9 @@
 use kube::core::Request;
 use overbrainer_core::{CreateError, PodInfo, PodRequest, ProviderError};
 
-use super::manifest::{Manifest, Tag};
+use super::manifest::Manifest;
 use super::state::Found;
+use super::tag::Tag;
 use super::{CLAIMS, PODS, find, remove};
 use crate::catalog::Order;
 use crate::cluster::{Api, Failure, unless};

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use overbrainer_core::{Marker, Offer, PodName, PodRequest, Rate, Site, Size};
-use serde::{Deserialize, Serialize};
+use overbrainer_core::{Offer, PodName, PodRequest, Site, Size};
 use serde_json::{Value, json};
 
-use crate::catalog::{Disk, Order};
+use super::tag::{TAG, Tag};
+use crate::catalog::{Disk, Order, ZONE};
 use crate::objects::{Meta, OURS};
 use crate::settings::Gang;
 
@@ -14,9 +14,6 @@ pub(crate) const CONTAINER: &str = "job";
 
 /// The variable that holds the boot script.
 pub(crate) const SCRIPT: &str = "OB_SCRIPT";
-
-/// The annotation with a pod's [`Tag`], as JSON.
-const TAG: &str = "overbrainer/pod";
 
 /// A claim's annotation with the pod that collects from it, as JSON.
 pub(super) const COLLECTOR: &str = "overbrainer/collector";
@@ -28,27 +25,6 @@ const GRACE_SECONDS: u32 = 60;
 
 /// What the engine leaves between a limit and the provider's timer, and a little more.
 const MARGIN: Duration = Duration::from_secs(100);
-
-/// What a pod and its claim say of themselves, even to a client that has lost its store.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(super) struct Tag {
-    pub marker: Marker,
-    pub gpu_type: String,
-    pub gpus: u32,
-    pub cpus: Option<u32>,
-    pub memory: Option<Size>,
-    pub zone: Option<String>,
-    pub spot: bool,
-    pub price: Rate,
-    pub storage_price: Rate,
-}
-
-impl Tag {
-    /// `None` for an object that we did not make.
-    pub fn of(object: &Meta) -> Option<Self> {
-        serde_json::from_str(object.annotations.get(TAG).filter(|_| object.has_our_label())?).ok()
-    }
-}
 
 pub(crate) fn site(name: &PodName) -> Site {
     Site {
@@ -286,7 +262,7 @@ impl Manifest<'_> {
             None => json!({"key": key, "operator": "DoesNotExist"}),
         }));
         if !zones.is_empty() {
-            terms.push(json!({"key": crate::catalog::ZONE, "operator": "In", "values": zones}));
+            terms.push(json!({"key": ZONE, "operator": "In", "values": zones}));
         }
         terms.push(json!({"key": "kubernetes.io/os", "operator": "NotIn", "values": ["windows"]}));
         let selector = json!({"nodeSelectorTerms": [{"matchExpressions": terms}]});

@@ -4,6 +4,7 @@
 mod create;
 mod manifest;
 mod state;
+mod tag;
 
 use std::collections::BTreeMap;
 use std::time::Duration;

@@ -2,7 +2,8 @@
 
 use overbrainer_core::{EndCause, Endpoint, PodInfo, PodState, Rate, Waiting};
 
-use super::manifest::{CONTAINER, Tag};
+use super::manifest::CONTAINER;
+use super::tag::Tag;
 use crate::cluster::Place;
 use crate::objects::{Claim, ContainerState, Detail, Pod};
 
