@@ -18,7 +18,7 @@ fn pod_table(pods: &[FoundPod]) -> String {
             PodState::Stopped => "parked",
             PodState::Failed(_) | PodState::Dead(_) => "failed",
             PodState::Unplaced => "unplaced",
-            _ => "running",
+            _ => found.pod.waiting.as_ref().map_or("running", |why| &why.reason),
         };
         let standing = match found.standing {
             Standing::Driven => "followed",

@@ -113,7 +113,7 @@ fn the_pod_of_a_host_that_is_off_is_unknown_and_is_collected_after_the_reboot() 
     machine.switch_off();
     lab.run("pod ls").exited(125).said("SSH to lab1 failed").said("is unknown");
     lab.write("store/config.toml", "providers.hosts.hosts = ['lab2']\n");
-    assert!(lab.run("pod ls").stdout.contains("on lab1 (no answer)"));
+    assert!(lab.run("pod ls").stdout.contains(" Unknown "));
     lab.run("gc").exited(125).said("SSH to lab1 failed");
     assert_eq!(lab.run("status job --json").json()["open"], true);
 

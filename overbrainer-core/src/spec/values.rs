@@ -85,31 +85,28 @@ pub fn tally(value: &Value) -> Parsed<u32> {
     number.or_else(|_| refuse(format!("`{text}` is not a whole number, such as 2")))
 }
 
+const NO_LIMIT: &str = "it must be more than zero; leave it out for no limit";
+
 pub fn money(value: &Value) -> Parsed<Usd> {
     match parsed(value)? {
-        Usd::ZERO => refuse("it must be more than zero; leave it out for no limit"),
+        Usd::ZERO => refuse(NO_LIMIT),
         amount => Ok(amount),
     }
 }
 
 pub fn rate(value: &Value) -> Parsed<Rate> {
-    money(&per_hour(value)?).map(Rate::per_hour)
+    match parsed(value)? {
+        Rate::FREE => refuse(NO_LIMIT),
+        rate => Ok(rate),
+    }
 }
 
 /// What something costs, as opposed to a limit on that.
 pub fn price(value: &Value) -> Parsed<Rate> {
-    match parsed(&per_hour(value)?)? {
-        Usd::ZERO => refuse("it must be more than zero"),
-        amount => Ok(Rate::per_hour(amount)),
+    match parsed(value)? {
+        Rate::FREE => refuse("it must be more than zero"),
+        rate => Ok(rate),
     }
-}
-
-/// The amount of `0.40/h`.
-fn per_hour(value: &Value) -> Parsed<Value> {
-    let text = word(value)?.to_lowercase();
-    let amount =
-        ["/h", "/hr", "/hour"].iter().find_map(|unit| text.strip_suffix(unit)).unwrap_or(&text);
-    Ok(amount.into())
 }
 
 pub fn bounded(span: Duration) -> Parsed<Duration> {

@@ -87,7 +87,6 @@ fn check_machine(note: &Note, report: &Report) -> Result<(), ProviderError> {
 /// A pod that may well be running, as its note has it.
 fn unknown(note: &Note, cause: &ProviderError) -> PodInfo {
     let mut info = note.about.info(Some(note.marker.clone()), PodState::Active);
-    info.gpu_type = info.gpu_type.map(|kind| format!("{kind} (no answer)"));
     info.waiting = Some(Waiting { reason: "Unknown".into(), message: cause.to_string() });
     info
 }

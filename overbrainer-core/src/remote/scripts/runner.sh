@@ -82,13 +82,18 @@ watch_idleness() {
   pause=$((ob_idle / 10000))
   [ "$pause" -ge 1 ] || pause=1
   [ "$pause" -le 10 ] || pause=10
+  # A machine that several jobs share gives each its own GPUs by their UUIDs.
+  # shellcheck disable=SC1091
+  gpus=$(. "$OB_SCRATCH/environment" && echo "$CUDA_VISIBLE_DEVICES")
+  case $gpus in GPU-*) ;; *) gpus= ;; esac
   ob_now
   active=$now sizes=
   while [ ! -e "$own/exit" ] && [ -d "$own" ]; do
     previous=$sizes sizes=$(log_sizes)
     ob_now
     if [ "$sizes" != "$previous" ] ||
-      nvidia-smi --query-gpu=utilization.gpu --format=csv,noheader,nounits 2>/dev/null | grep -q '^ *[1-9]'; then
+      nvidia-smi --query-gpu=utilization.gpu --format=csv,noheader,nounits ${gpus:+-i "$gpus"} 2>/dev/null |
+      grep -q '^ *[1-9]'; then
       active=$now
       [ ! -e "$own/idle" ] || rm -f "$own/idle"
     elif [ $((now - active)) -ge "$ob_idle" ]; then
