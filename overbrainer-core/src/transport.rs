@@ -35,7 +35,7 @@ pub trait Transport: Send + Sync {
     /// | Function | Does |
     /// |---|---|
     /// | `mesh_prepare` | Runs once, before the others. It can call `ob_install PACKAGE...`. On failure it prints the cause and returns non-zero. |
-    /// | `mesh_listen PORT` | Replaces its process, by `exec`, with a server on that port for the other pods of this run alone. It is ended with SIGTERM. |
+    /// | `mesh_listen PORT` | Replaces its process, by `exec`, with a server on that port for the other pods of this run alone. It is ended with SIGTERM. Where `mesh_run` needs no server, it just returns. |
     /// | `mesh_run ADDRESS PORT COMMAND` | Runs COMMAND through a shell on that pod, with its input and output streamed, and returns its exit code. It fails within 15 s if nothing answers. |
     fn mesh(&self, credentials: &SecretString) -> Result<Option<SecretString>, TransportError> {
         let _ = credentials;

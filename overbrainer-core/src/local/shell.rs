@@ -1,10 +1,12 @@
 //! The transport of the `local` provider: commands are child processes.
 
 use std::io;
+use std::os::fd::AsFd;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{ExitStatus, Stdio};
 
 use async_trait::async_trait;
+use rustix::termios::{Winsize, tcsetwinsize};
 use secrecy::SecretString;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, copy};
 use tokio::net::TcpStream;
@@ -101,18 +103,26 @@ async fn exec_on_terminal(
     streams: Streams<'_>,
 ) -> Result<i32, TransportError> {
     let (pty, side) = pty_process::open().map_err(lost)?;
-    let (columns, rows) = *terminal.size.borrow();
-    pty.resize(pty_process::Size::new(rows, columns)).map_err(lost)?;
+    let (window, mut size) = (pty.as_fd().try_clone_to_owned().map_err(lost)?, terminal.size);
+    let resize = |(ws_col, ws_row)| {
+        tcsetwinsize(&window, Winsize { ws_row, ws_col, ws_xpixel: 0, ws_ypixel: 0 }).map_err(lost)
+    };
+    resize(*size.borrow_and_update())?;
     let shell =
         pty_process::Command::new(SH).env_clear().envs(inherited()).env("TERM", &terminal.kind);
     let mut child = shell.args(["-c", command]).kill_on_drop(true).spawn(side).map_err(lost)?;
     let (mut from, to) = pty.into_split();
-    feeding(streams.input, to, async {
+    let mut running = std::pin::pin!(feeding(streams.input, to, async {
         // A terminal whose last user has gone reports an error, not an end.
         let _ = copy(&mut from, streams.output).await;
         child.wait().await.map(code)
-    })
-    .await
+    }));
+    loop {
+        tokio::select! {
+            code = &mut running => return code,
+            Ok(()) = size.changed() => resize(*size.borrow_and_update())?,
+        }
+    }
 }
 
 #[async_trait]

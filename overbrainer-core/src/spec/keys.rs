@@ -75,7 +75,7 @@ const KEYS: &[Key] = keys! {
     retrieve_grace: One("TIME"), "How long results wait before parking [default: 5m]", read::duration;
     unattended: One("park|delete"), "What to do if nobody collects [default: park]", read::unattended;
     allow_unguarded: Switch, "Accept paid pods that cannot end themselves", read::switch;
-    nodes: One("N"), "How many pods work on the job together [default: 1]", read::tally;
+    nodes: One("N"), "How many pods work on the job together [default: 1]", |v| read::tally(v).and_then(read::nodes);
     launcher: Switch, "Run the command on one node only, as for mpirun", read::switch;
     launcher_gpu: One("GPU"), "Give the launcher a pod of its own, with these GPUs or none", |v| read::word(v)?.parse().map(Some);
     restarts: One("N"), "How often a lost or evicted pod restarts the job [default: 0]", read::tally;

@@ -21,8 +21,6 @@ pub use keys::{Key, KeyKind};
 use crate::policy::Limits;
 use crate::units::{Rate, Size, Usd};
 
-/// Each node is in touch with every other, and all that a run has had are stored in one record.
-const MOST_NODES: u32 = 64;
 const MOST_RESTARTS: u32 = 100;
 
 /// One job. Each field but `project` and `out` is a key of the job file, under the same name.
@@ -222,10 +220,8 @@ impl JobSpec {
     }
 
     fn check_nodes(&self) -> Result<(), SpecError> {
+        values::nodes(self.nodes).map_err(|error| SpecError::new(error.0))?;
         Err(SpecError::new(match self {
-            _ if !(1..=MOST_NODES).contains(&self.nodes) => {
-                format!("`nodes` must be from 1 to {MOST_NODES}")
-            }
             _ if self.restarts > MOST_RESTARTS => {
                 format!("`restarts` can be {MOST_RESTARTS} at most")
             }

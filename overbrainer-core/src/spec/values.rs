@@ -85,6 +85,11 @@ pub fn tally(value: &Value) -> Parsed<u32> {
     number.or_else(|_| refuse(format!("`{text}` is not a whole number, such as 2")))
 }
 
+/// Each node is in touch with every other, and all that a run has had are stored in one record.
+pub fn nodes(count: u32) -> Parsed<u32> {
+    if (1..=64).contains(&count) { Ok(count) } else { refuse("a job can have from 1 to 64 nodes") }
+}
+
 const NO_LIMIT: &str = "it must be more than zero; leave it out for no limit";
 
 pub fn money(value: &Value) -> Parsed<Usd> {

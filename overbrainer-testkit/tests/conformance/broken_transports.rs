@@ -8,7 +8,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt, duplex};
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 
 use self::Flaw::*;
-use crate::support::{LOCAL_LACKS, assert_names, hurried, pods_in};
+use crate::support::{assert_names, hurried, pods_in};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Flaw {
@@ -115,7 +115,7 @@ async fn breach(flaw: Flaw, adjust: impl FnOnce(Suite) -> Suite) -> Breach {
     let (folder, cut) = (tempfile::tempdir().unwrap(), Arc::new(Notify::new()));
     let turns = Arc::new(Semaphore::new(if flaw == FourAtOnce { 4 } else { 100 }));
     let transport = Flawed { sound: local(folder.path()), flaw, cut: cut.clone(), turns };
-    let suite = Suite::new("flawed", local(folder.path()), transport).skip(LOCAL_LACKS);
+    let suite = Suite::new("flawed", local(folder.path()), transport);
     let suite = suite.cut_link_with(move || cut.notify_one());
     let breach = adjust(suite).check_transport().await.unwrap_err();
     assert_eq!(pods_in(&folder).await, [""; 0], "after {breach}");

@@ -1,6 +1,6 @@
 use overbrainer_testkit::conformance::{Contract, Report, Suite, local};
 
-use crate::support::{LOCAL_LACKS, pods_in};
+use crate::support::pods_in;
 
 fn unchecked(report: &Report) -> Vec<Contract> {
     report.unchecked.keys().copied().collect()
@@ -8,14 +8,14 @@ fn unchecked(report: &Report) -> Vec<Contract> {
 
 #[tokio::test]
 async fn local_keeps_the_contracts() {
-    use Contract::{BrokenLink, Resize, Stranger};
+    use Contract::{BrokenLink, Stranger};
     let folder = tempfile::tempdir().unwrap();
     let local = local(folder.path());
-    let suite = Suite::new("local", local.clone(), local).skip(LOCAL_LACKS);
+    let suite = Suite::new("local", local.clone(), local);
 
     let (provider, transport) = tokio::join!(suite.check_provider(), suite.check_transport());
     assert_eq!(unchecked(&provider.unwrap()), []);
-    assert_eq!(unchecked(&transport.unwrap()), [Resize, Stranger, BrokenLink]);
+    assert_eq!(unchecked(&transport.unwrap()), [Stranger, BrokenLink]);
     assert_eq!(pods_in(&folder).await, [""; 0]);
 }
 

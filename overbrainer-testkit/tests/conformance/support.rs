@@ -4,9 +4,6 @@ use overbrainer_core::Provider;
 use overbrainer_testkit::conformance::{Breach, Contract, Suite, local};
 use tempfile::TempDir;
 
-/// What `local` is known not to keep: it gives a terminal its first size only.
-pub const LOCAL_LACKS: [Contract; 1] = [Contract::Resize];
-
 /// For a fault that shows only as a timeout. No other check runs, so none can be the one that a
 /// busy machine makes late.
 pub fn hurried(suite: Suite, only: Contract) -> Suite {
