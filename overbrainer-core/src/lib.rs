@@ -39,6 +39,7 @@ mod policy;
 mod provider;
 mod queue;
 mod remote;
+pub mod shell;
 mod spec;
 mod status;
 mod store;

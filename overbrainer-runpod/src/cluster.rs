@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
+use overbrainer_core::shell::quote;
 use overbrainer_core::{CreateError, Node, PodInfo, PodRequest, ProviderError};
 use reqwest::Method;
 use serde_json::{Value, json};
@@ -102,8 +103,6 @@ async fn make(
 
 /// The lead's script and variables, under the name of whichever member runs them.
 fn command(request: &PodRequest, node: &Node) -> String {
-    // Quoting fails only on a NUL, which no process could be given anyway.
-    let quote = |text: &str| shlex::try_quote(text).unwrap_or_default().into_owned();
     let lead = request.name.as_str();
     let word = |text: &str| Vec::from_iter(text.split(lead).map(quote)).join("\"$member\"");
     let mut command = format!("member={}\"$NODE_RANK\"\n", quote(&member_name(&node.group, "")));

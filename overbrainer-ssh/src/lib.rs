@@ -36,12 +36,9 @@ impl Transport for Ssh {
 
     fn boot(&self, credentials: &SecretString) -> Result<TransportBoot, TransportError> {
         let keys = Keys::parse(credentials)?;
-        // Providers limit a create call's size, so the comments stay home.
-        let lines = include_str!("boot.sh").lines();
-        let code = lines.filter(|line| !line.is_empty() && !line.trim_start().starts_with('#'));
         let env = [("OB_SSH_CLIENT", keys.client_public), ("OB_SSH_HOST", keys.host_private)];
         Ok(TransportBoot {
-            script: code.collect::<Vec<_>>().join("\n"),
+            script: overbrainer_core::shell::compact([include_str!("boot.sh")]),
             env: env.map(|(name, value)| (name.to_owned(), value)).into(),
             ports: vec![22],
         })

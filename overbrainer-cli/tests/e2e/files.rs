@@ -245,3 +245,27 @@ fn every_result_comes_home_to_a_disk_that_is_blind_to_case_and_has_no_links() {
     assert_eq!(Client::spawn(&mut mounted).finish().exited(0).stdout, "Model\na\nb\nc\n");
     world.assert_no_pod();
 }
+
+#[test]
+fn a_folder_that_a_local_job_leaves_mounted_is_never_emptied() {
+    for command in ["run", "sweep --max-pods 1 --matrix N=1,2"] {
+        let world = World::new("provider = 'local'\noutputs = ['done']", "");
+        let data = world.root.path().join("data");
+        std::fs::create_dir(&data).unwrap();
+        std::fs::write(data.join("set"), "precious").unwrap();
+        let job = format!("mkdir 'my data'; mount --bind {} 'my data'; touch done", data.display());
+        // The mounts go with the namespace.
+        let mut client = world.program("unshare");
+        client.args(["-mpf", "--mount-proc", "--kill-child", crate::support::BINARY]);
+        let client =
+            crate::support::Client::spawn(client.args(command.split(' ')).args(["--run", &job]));
+        client.wait_for("deleting pod");
+        let pods = world.home.join("local");
+        let is_cleared = |pod: std::io::Result<std::fs::DirEntry>| {
+            !pod.unwrap().path().join("disk/records").exists()
+        };
+        assert!(crate::support::wait_until(|| std::fs::read_dir(&pods).unwrap().all(is_cleared)));
+        client.kill();
+        assert_eq!(std::fs::read_to_string(data.join("set")).unwrap(), "precious", "{command}");
+    }
+}

@@ -105,11 +105,15 @@ impl Engine {
         let mut warnings =
             Vec::from_iter(on_sale.unknown_gpu(&needs).map(|misfit| misfit.to_string()));
         warnings.extend(offers.first().and_then(|offer| offer.network.as_ref()?.caveat.clone()));
-        let is_unparkable = |offer: &&Offer| offer.retention == Retention::None && offer.bills();
+        let is_unparkable = |offer: &&Offer| offer.retention == Retention::None;
         if let Some(offer) =
             offers.first().filter(is_unparkable).filter(|_| spec.unattended == Unattended::Park)
         {
-            warnings.push(format!("a {offer} pod cannot be parked: results that nobody collects before a limit are lost"));
+            let fate = match spec.limits().life(offer.total_price()) {
+                Some(_) => "results that nobody collects before a limit are lost",
+                None => "it runs on until its results are collected",
+            };
+            warnings.push(format!("a {offer} pod cannot be parked: {fate}"));
         }
         if let Some([first, others @ ..]) = upload.as_ref().map(Upload::outward_links) {
             let others = if others.is_empty() {

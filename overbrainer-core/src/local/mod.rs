@@ -20,7 +20,8 @@ use crate::provider::{
     CreateError, Endpoint, PodInfo, PodRequest, PodState, Provider, ProviderError, Site,
 };
 use crate::remote::link::printable;
-use crate::remote::scripts::{common, quote};
+use crate::remote::scripts::common;
+use crate::shell::quote;
 use crate::store::private_folder;
 use crate::units::Rate;
 

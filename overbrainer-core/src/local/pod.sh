@@ -20,7 +20,8 @@ pod_park() {
 
 pod_delete() {
   end_jobs
-  # A job can leave folders that are read-only, and its runner can still be writing its record.
-  rm -rf "$ob_root" 2>/dev/null || { chmod -R u+rwx "$ob_root"; sleep 0.2; rm -rf "$ob_root"; } || return
+  # The runner can still be writing its record.
+  ob_remove "$ob_root/disk" 2>/dev/null || { sleep 0.2 && ob_remove "$ob_root/disk"; } || return
+  ob_remove "$ob_root" 2>/dev/null || { sleep 0.2 && ob_remove "$ob_root"; } || return
   [ -n "$OB_OUTSIDE" ] || kill -s KILL 0
 }

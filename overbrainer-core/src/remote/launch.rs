@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use secrecy::{ExposeSecret, SecretString};
 
-use super::scripts::{INSTALL, common, compact, quote, quote_path};
+use super::scripts::{INSTALL, common, quote_path};
 use crate::ids::{Marker, RunId};
+use crate::shell::{compact, quote};
 use crate::spec::{Command, JobSpec};
 use crate::transfer::Digest;
 use crate::workload::Lineup;

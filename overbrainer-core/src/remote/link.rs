@@ -16,8 +16,9 @@ use tokio::task::JoinError;
 use tokio_util::io::{InspectReader, InspectWriter, SyncIoBridge};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::scripts::{quote, quote_path};
+use super::scripts::quote_path;
 use crate::provider::Endpoint;
+use crate::shell::quote;
 use crate::transport::{Connection, Streams, Transport, TransportError};
 use crate::workload::Fault;
 

@@ -17,7 +17,7 @@ use tokio::sync::{Mutex, OnceCell, RwLock};
 
 use self::answers::Hello;
 use self::link::{Link, blocking, read_text};
-use self::scripts::{quote, quote_path};
+use self::scripts::quote_path;
 use self::session::ShellSession;
 use crate::engine::Reporter;
 use crate::event::DeleteReason;
@@ -25,6 +25,7 @@ use crate::ids::{Marker, RunId};
 use crate::lifecycle::Lifecycle;
 use crate::outcome::Results;
 use crate::provider::{Endpoint, Site};
+use crate::shell::quote;
 use crate::spec::JobSpec;
 use crate::store::{Record, Store, log_folder};
 use crate::sweep::shift::Post;

@@ -6,6 +6,7 @@ use crate::ids::Marker;
 use crate::lifecycle::Intent;
 use crate::offer::Retention;
 use crate::provider::{PodRequest, Site};
+use crate::shell::{REMOVE, compact, quote};
 use crate::spec::{JobSpec, Unattended};
 use crate::transport::TransportBoot;
 
@@ -34,21 +35,9 @@ const WINDOW: Duration = Duration::from_secs(120);
 /// the watchdog tells a resumed pod from a restarted one.
 pub(crate) const BACKSTOP_DELAY: Duration = Duration::from_secs(90);
 
-/// `text` as one shell word. A NUL, which no process can be given, is refused before it gets here.
-pub(crate) fn quote(text: &str) -> String {
-    shlex::try_quote(text).unwrap_or_default().into_owned()
-}
-
 /// A path of a [`Site`] as one shell word.
 pub(crate) fn quote_path(path: &str) -> String {
     path.strip_prefix("~/").map_or_else(|| quote(path), |rest| format!("\"$HOME\"/{}", quote(rest)))
-}
-
-/// The scripts as one, less their comments: providers limit a create call's size.
-pub(super) fn compact<'a>(scripts: impl IntoIterator<Item = &'a str>) -> String {
-    let lines =
-        scripts.into_iter().flat_map(str::lines).filter(|line| !line.trim_start().starts_with('#'));
-    lines.filter(|line| !line.is_empty()).flat_map(|line| [line, "\n"]).collect()
 }
 
 /// The shell text that defines `ob_kill_job` for the job of `site`.
@@ -59,7 +48,7 @@ pub(crate) fn common(site: &Site) -> String {
         quote_path(folder),
         quote_path(scratch),
         quote_path(cache),
-        compact([COMMON])
+        compact([COMMON, REMOVE])
     )
 }
 

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Mutex;
 use std::time::Duration;
 
+use overbrainer_core::shell::{REMOVE, compact};
 use overbrainer_core::{Connection, ProviderError, Streams, TransportError};
 use tokio::time::{Instant, timeout};
 
@@ -13,7 +14,9 @@ use super::report::Report;
 use super::{locked, printable, quote};
 use crate::connection::SshConnection;
 
-pub(super) const FUNCTIONS: &str = include_str!("host.sh");
+pub(super) fn functions() -> String {
+    compact([REMOVE, include_str!("host.sh")])
+}
 
 /// Sets the answer apart from whatever the login shell's start-up files print.
 const MARK: &str = "<overbrainer>\n";
@@ -60,7 +63,8 @@ impl Calls {
         let words = Vec::from_iter(words.iter().map(|word| quote(word))).join(" ");
         // In braces, so that a script which arrives in part does nothing.
         let script = format!(
-            "{{\n{FUNCTIONS}\nprintf '{MARK}'\ntell machine \"$machine\"\nverb_{words} </dev/null\n}}\n"
+            "{{\n{}printf '{MARK}'\ntell machine \"$machine\"\nverb_{words} </dev/null\n}}\n",
+            functions()
         );
         let rested = locked(&self.resting).remove(host);
         let mut lost = None;

@@ -4,7 +4,7 @@ use std::time::SystemTime;
 
 use overbrainer_core::{CreateError, PodInfo, PodRequest, ProviderError};
 
-use super::calls::{FUNCTIONS, Fault};
+use super::calls::{Fault, functions};
 use super::destination::{Place, is_word};
 use super::notes::Note;
 use super::offers::{Candidate, Details};
@@ -63,6 +63,7 @@ impl Hosts {
 
         let group = request.node.as_ref().map(|node| format!("{} {at}", node.group));
         let count_text = count.to_string();
+        let functions = functions();
         let mut words = vec![
             "create",
             request.name.as_str(),
@@ -71,7 +72,7 @@ impl Hosts {
             group.as_deref().unwrap_or_default(),
             variables,
             &request.script,
-            FUNCTIONS,
+            &functions,
             &count_text,
         ];
         // Which of them are claimed is for the host to say, at the moment of claiming.

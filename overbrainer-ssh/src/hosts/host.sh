@@ -1,5 +1,6 @@
 # shellcheck shell=sh
-# What the provider does on a host. Each pod keeps a copy, by which it ends itself.
+# What the provider does on a host. Each pod keeps a copy, by which it ends itself. It follows
+# core's `ob_remove`.
 #
 # A pod is the processes that have its tag in their environment, the job's folder $jobs/NAME, and
 # $pods/NAME with:
@@ -38,8 +39,9 @@ is_running() {
   read -r keeper 2>/dev/null <"$root/keeper" && grep -qsF "OB_KEEPER=/$pod/" "/proc/$keeper/environ"
 }
 
+# A machine can be renamed under a pod that runs.
 is_here() {
-  [ ! -e "$root/machine" ] || [ "$(cat "$root/machine")" = "$machine" ]
+  [ ! -e "$root/machine" ] || [ "$(cat "$root/machine")" = "$machine" ] || is_running
 }
 
 # Fails the call for a pod that is not this machine's to change.
@@ -231,19 +233,10 @@ end_processes() {
   done
 }
 
-# Follows no link, and enters nothing that the job has mounted.
-remove() {
-  find "$@" -xdev -depth -delete 2>/dev/null && return
-  find "$@" -xdev -type d ! -perm -700 -exec chmod u+rwx {} \; 2>/dev/null
-  for path; do
-    [ ! -e "$path" ] || find "$path" -xdev -depth -delete || return
-  done
-}
-
 stop() {
   end_processes
   rm -f "$root/keeper"
-  remove "$root/scratch"
+  ob_remove "$root/scratch"
 }
 
 verb_park() {
@@ -266,7 +259,7 @@ verb_delete() {
     [ ! -h "$link" ] || [ "$(readlink "$link")" != "$disk" ] || rm -f "$link"
   done
   # The marker goes last, so that a pod which is half deleted is still known as ours.
-  remove "$disk" "$root/scratch" "$root/cache" && remove "$root"
+  ob_remove "$disk" "$root/scratch" "$root/cache" && ob_remove "$root"
 }
 
 # leave park|delete NAME: for the pod itself. It takes a process that is none of the pod's.

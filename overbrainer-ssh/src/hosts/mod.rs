@@ -18,6 +18,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use overbrainer_core::shell::quote;
 use overbrainer_core::{
     Console, CreateError, Needs, Offer, PodId, PodInfo, PodName, PodRequest, Provider,
     ProviderConfig, ProviderError, Site,
@@ -170,11 +171,6 @@ fn read_config(table: &Map<String, Value>) -> Result<Settings, ProviderError> {
 /// A pod's folder, as one shell word.
 fn root(name: &PodName) -> String {
     format!("\"$HOME\"/{PODS}/{}", quote(name.as_str()))
-}
-
-/// `text` as one word for `/bin/sh`. No text of ours holds a NUL.
-fn quote(text: &str) -> String {
-    shlex::try_quote(text).unwrap_or_default().into_owned()
 }
 
 /// What a host or a program said, on one line and without what could steer a terminal.

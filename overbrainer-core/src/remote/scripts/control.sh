@@ -104,9 +104,9 @@ verb_rest() {
 verb_release() {
   cd / || exit
   if [ -n "$task" ]; then
-    rm -rf "${OB_FOLDER:?}/$task" "$own"
+    ob_remove "${OB_FOLDER:?}/$task" "$own"
   else
-    rm -rf "$OB_FOLDER"
+    ob_remove "$OB_FOLDER"
     true >"$OB_SCRATCH/released"
   fi
 }

@@ -189,7 +189,7 @@ copy_project() {
   # Earlier jobs give up their room once they are collected.
   while [ ! -d spare ] && ! has_room 1 && set -- tasks/* && [ $# -gt 1 ] && ! ob_stopping; do sleep 1; done
   [ -d spare ] || make_spare || return
-  [ ! -e project ] || rm -rf project
+  [ ! -e project ] || ob_remove project || return
   mv spare project && ln -s ../../project "$project" && mkdir "$OB_SCRATCH/copying" || return
   (exec 2>/dev/null 7>&- 8>&- 9>&-; has_room 3 && make_spare; rmdir "$OB_SCRATCH/copying") &
 }
@@ -214,7 +214,7 @@ merge() {
     if [ -d "$from" ] && [ ! -h "$from" ] && [ -d "$to" ] && [ ! -h "$to" ]; then
       merge "$from" "$to" || return
     elif [ -e "$from" ] || [ -h "$from" ]; then
-      rm -rf "$to" && mv "$from" "$to" || return
+      { [ ! -e "$to" ] && [ ! -h "$to" ] || ob_remove "$to"; } && mv "$from" "$to" || return
     fi
   done
 }

@@ -67,7 +67,7 @@ give_up() {
   briefly 3 ob_note_start
   [ ! -e "$OB_SCRATCH/started" ] || return 0
   # A network volume would keep half an upload. One that a twin pod is receiving must stay.
-  [ -z "$heard" ] || briefly "$2" rm -rf "$OB_FOLDER"
+  [ -z "$heard" ] || briefly "$2" ob_remove "$OB_FOLDER"
   delete_pod "$1"
 }
 
