@@ -36,6 +36,24 @@ fn a_sweep_that_crashes_at_any_step_still_brings_every_job_home() {
     crash_everywhere(vec![Scenario::fixed_sweep()], &[(2, Return::Attach), (1800, Return::Follow)]);
 }
 
+#[test]
+fn a_group_that_crashes_at_any_step_is_made_good_by_attach() {
+    crash_everywhere(Scenario::fixed_groups(), &[(2, Return::Attach)]);
+}
+
+#[test]
+fn a_group_that_crashes_at_any_step_breaks_no_promise_if_nobody_comes() {
+    crash_everywhere(Scenario::fixed_groups(), &[(0, Return::Never)]);
+}
+
+#[test]
+fn a_group_restarts_once_after_an_eviction_and_uses_most_of_its_cap() {
+    let reports = Vec::from_iter(Scenario::fixed_groups().iter().map(|fixed| fixed.run().unwrap()));
+    let counts = Vec::from_iter(reports.iter().map(|report| (report.pods, report.starts)));
+    assert_eq!(counts, [(4, 2), (3, 1), (2, 1), (2, 1)]);
+    assert!((Usd::from_cents(265)..Usd::from_cents(300)).contains(&reports[3].bill));
+}
+
 fn play_seeds(scenario: fn(u64) -> Scenario, seeds: u64, flags: &str) {
     let reports = Mutex::new(Vec::new());
     run_seeds(scenario, 0..seeds, None, |outcome| {
@@ -64,6 +82,11 @@ fn a_sweep_keeps_its_bounds_and_its_results_under_seeded_mixes_of_faults() {
 }
 
 #[test]
+fn a_group_starts_and_fails_together_under_seeded_mixes_of_faults() {
+    play_seeds(Scenario::seeded_group, 150, "--groups --seed");
+}
+
+#[test]
 fn a_sweep_whose_store_is_full_does_not_spin() {
     assert!(Scenario::seeded_sweep(11_318).run().is_ok());
 }
@@ -75,6 +98,7 @@ fn a_seed_replays_exactly() {
     }
     for seed in 0..10 {
         assert_eq!(Scenario::seeded_sweep(seed).trace(), Scenario::seeded_sweep(seed).trace());
+        assert_eq!(Scenario::seeded_group(seed).trace(), Scenario::seeded_group(seed).trace());
     }
 }
 

@@ -23,6 +23,9 @@ struct Args {
     /// Make sweeps of the seeds, in place of single runs.
     #[arg(long)]
     sweeps: bool,
+    /// Make multi-node jobs of the seeds, or jobs with restarts.
+    #[arg(long, conflicts_with = "sweeps")]
+    groups: bool,
     /// How many threads to use [default: one for each core].
     #[arg(long, value_name = "N")]
     threads: Option<NonZero<usize>>,
@@ -31,9 +34,20 @@ struct Args {
     max_failures: u64,
 }
 
+impl Args {
+    /// What a seed stands for, and the flag that says so.
+    fn kind(&self) -> (fn(u64) -> Scenario, &str) {
+        match self {
+            Self { sweeps: true, .. } => (Scenario::seeded_sweep, "--sweeps "),
+            Self { groups: true, .. } => (Scenario::seeded_group, "--groups "),
+            _ => (Scenario::seeded, ""),
+        }
+    }
+}
+
 fn main() -> ExitCode {
     let args = Args::parse();
-    let scenario = if args.sweeps { Scenario::seeded_sweep } else { Scenario::seeded };
+    let (scenario, _) = args.kind();
     let passed =
         args.seed.map_or_else(|| play_all(&args, scenario), |seed| replay(&scenario(seed)));
     if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE }
@@ -73,7 +87,7 @@ fn play_all(args: &Args, scenario: fn(u64) -> Scenario) -> bool {
         "{passed} seeds passed ({collected} with results) and {failed} failed in {seconds:.1} s"
     );
     if failed > 0 {
-        println!("replay one with {}--seed SEED", if args.sweeps { "--sweeps " } else { "" });
+        println!("replay one with {}--seed SEED", args.kind().1);
     }
     failed == 0
 }

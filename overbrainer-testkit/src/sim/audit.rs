@@ -1,8 +1,10 @@
 //! Judges the promises by what the cloud sees, and never by the run's record. Every exemption is
-//! in this file or in [`sweep_audit`](super::sweep_audit), and is listed in `docs/simulation.md`.
+//! in this file, [`sweep_audit`](super::sweep_audit) or [`group_audit`](super::group_audit), and is
+//! listed in `docs/simulation.md`.
 
-use overbrainer_core::{JobSpec, Marker, Rate, Unattended};
+use overbrainer_core::{JobEnd, JobSpec, Marker, Rate, Unattended};
 
+use super::group_audit::Launch;
 use super::pod::{Flaw, Pod};
 use super::sweep_audit::SweepAudit;
 use super::weather::Spell;
@@ -10,13 +12,13 @@ use super::world::World;
 use super::{HOUR, MINUTE, Ms, SECOND, millis};
 
 /// How long a client may take to act once it can: its longest pause between tries, and a few calls.
-const CLIENT_DELAY: Ms = 20 * SECOND;
+pub(super) const CLIENT_DELAY: Ms = 20 * SECOND;
 
 /// The longest pause between a client's searches for the pod of an unclear create call.
 const SEARCH_DELAY: Ms = 40 * SECOND;
 
 /// How long a watchdog may take to act once it can: its pause between tries, and a tick.
-const WATCHDOG_DELAY: Ms = 3500;
+pub(super) const WATCHDOG_DELAY: Ms = 3500;
 
 /// Who ends a pod.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -25,7 +27,7 @@ pub(super) enum Actor {
     Watchdog,
     /// The provider's own timer.
     Timer,
-    /// The user, in the provider's console.
+    /// The user, in the provider's console, or a fault of the provider's own.
     Console,
 }
 
@@ -40,6 +42,7 @@ pub(super) struct Audit {
     /// Whether the user has asked for the pod's removal, and has given up its results.
     pub removed: bool,
     pub discarded: bool,
+    pub may_be_cancelled: bool,
     /// The live clients that can see the account.
     pub clients: u32,
     /// Until when the provider's errors hold the clients up.
@@ -60,8 +63,7 @@ pub(super) struct Ledger {
     counted: u128,
     /// What a client must hold back for unclear create calls.
     pub doubted: u128,
-    pub was_uploaded: bool,
-    pub starts: u32,
+    pub launches: Vec<Launch>,
     pub pods: Vec<usize>,
 }
 
@@ -79,19 +81,33 @@ pub(super) struct PodFile {
     /// When its container first started, and when it last stopped billing.
     pub booted: Option<Ms>,
     pub ended: Option<Ms>,
-    /// What it has cost as a worker of a sweep, and the part of that which counts against the cap.
+    /// What it has cost, and the part of that which counts against a sweep's cap.
     pub billed: u128,
     pub counted: u128,
-    /// Whether verified results came home from it.
+    pub was_uploaded: bool,
+    /// When the run's own job was started on it, and whether that got past the barrier.
+    pub started: Option<Ms>,
+    pub has_gathered: bool,
+    /// When and how that job ended, and whether its runner then left a record.
+    pub end: Option<(Ms, JobEnd)>,
+    pub has_exited: bool,
+    /// When its container went down before that.
+    pub struck: Option<Ms>,
+    /// Whether it gave a silent peer up.
+    pub gave_up: bool,
+    /// Whether its results came home verified, and whether they were destroyed first.
     pub delivered: bool,
+    pub lost_results: bool,
     /// What has been counted for it beyond the reserve for an unclear create call.
     pub unforeseeable: u128,
     pub stop_refused: Option<Ms>,
     /// Set if it was last started to be collected from.
     pub visit: Option<Visit>,
     /// Until when its watchdog, and the clients, cannot be expected to have ended it.
-    unguarded_until: Ms,
+    pub unguarded_until: Ms,
     unattended_until: Ms,
+    /// Until when no client could have told its watchdog to wait.
+    pub out_of_reach_until: Ms,
 }
 
 pub(super) struct Visit {
@@ -114,12 +130,15 @@ impl Audit {
                 billed: 0,
                 counted: 0,
                 doubted: 0,
-                was_uploaded: false,
-                starts: 0,
+                launches: Vec::new(),
                 pods: Vec::new(),
             });
             self.ledgers.len() - 1
         })
+    }
+
+    pub fn starts(&self) -> usize {
+        self.ledgers.iter().map(|ledger| ledger.launches.len()).sum()
     }
 
     fn deadline(&self, run: usize) -> Option<Ms> {
@@ -166,11 +185,15 @@ impl World {
             let reserved_until = (pod.asked + millis(self.audit.spec.boot_timeout)).clamp(from, to);
             let (counted, reserved) =
                 (money(rate, to - from), money(pod.offer.total_price(), reserved_until - from));
+            let counted =
+                if pod.node.is_some() { counted.min(self.within_share(at, to)) } else { counted };
             let file = &mut self.audit.files[at];
-            file.unforeseeable += if file.is_twin { counted } else { counted - reserved };
+            file.unforeseeable +=
+                if file.is_twin { counted } else { counted.saturating_sub(reserved) };
             self.audit.ledgers[run].billed += money(rate, to - self.now);
             self.audit.ledgers[run].counted += counted;
             self.bill_sweep(at, to);
+            self.audit.files[at].billed += money(rate, to - self.now);
         }
         self.now = to;
         for (at, run) in billing {
@@ -182,6 +205,7 @@ impl World {
             if is_over && to > self.excused_until(at) {
                 self.violate(format!("promise 1: pod-{at} bills past a limit"));
             }
+            self.judge_lingering(at);
         }
     }
 
@@ -223,6 +247,10 @@ impl World {
         if !guarded {
             file.unguarded_until = to + WATCHDOG_DELAY;
         }
+        if self.audit.clients == 0 || self.weather.blocks_ssh(self.now) || pod.container().is_none()
+        {
+            file.out_of_reach_until = file.out_of_reach_until.max(to);
+        }
         let hidden = if file.revealed.is_none() { to.min(pod.listed + SEARCH_DELAY) } else { 0 };
         let held_up = if absent { to } else { hidden.max(self.audit.thwarted_until) };
         if held_up > 0 {
@@ -255,11 +283,15 @@ impl World {
         })
     }
 
-    /// Whether its run has gone on to a later create call, or to its twin.
+    /// Whether its node has gone on to a later create call, or to its twin, or its group has.
     fn is_spare(&self, at: usize, run: usize) -> bool {
         let rank = |at: usize| (self.audit.files[at].contacted, at);
-        let mut own = self.audit.ledgers[run].pods.iter().map(|&at| (at, &self.pods[at]));
-        own.any(|(other, pod)| {
+        let is_peer = |pod: &Pod| match (&pod.node, &self.pods[at].node) {
+            (Some(its), Some(own)) => its.group == own.group && its.rank != own.rank,
+            (its, own) => its.is_some() || own.is_some(),
+        };
+        let own = self.audit.ledgers[run].pods.iter().map(|&at| (at, &self.pods[at]));
+        own.filter(|(_, pod)| !is_peer(pod)).any(|(other, pod)| {
             rank(other) > rank(at)
                 && (pod.bills() || (other > at && pod.name != self.pods[at].name))
         })
@@ -284,9 +316,12 @@ impl World {
             audit.spec.max_hours.zip(audit.deadline(run)).is_some_and(|(time, deadline)| {
                 self.now + (millis(time) / 10).min(10 * MINUTE) >= deadline
             });
-        // Of a worker's share, the cloud knows what the pod's orders allow.
-        let cap = if audit.sweep.is_some() { self.allowance(at) } else { audit.cap() };
-        let pods = self.pods.iter().zip(&audit.files).filter(|(pod, _)| pod.run == Some(run));
+        // Of a worker's or a node's share, the cloud knows what the pod's orders allow.
+        let node = &self.pods[at].node;
+        let cap =
+            if audit.sweep.is_some() || node.is_some() { self.allowance(at) } else { audit.cap() };
+        let shares_it = |pod: &Pod| pod.run == Some(run) && pod.node == *node;
+        let pods = self.pods.iter().zip(&audit.files).filter(|(pod, _)| shares_it(pod));
         let feared = pods
             .map(|(pod, file)| money(pod.rate(), file.seen_gone.unwrap_or(self.now) - pod.asked))
             .fold(audit.ledgers[run].doubted, |sum, cost| sum + cost);
@@ -294,8 +329,8 @@ impl World {
         by_time || cap.is_some_and(|cap| feared + (cap / 10).max(last_seconds) >= cap)
     }
 
-    /// Judges promise 2, and `keep_pod`, as a job's folder is destroyed.
-    pub(super) fn judge_wipe(&mut self, at: usize, by: Actor) {
+    /// Judges promise 2, and `keep_pod`, as a job's folder is destroyed with the pod `aim`.
+    pub(super) fn judge_wipe(&mut self, at: usize, aim: usize, by: Actor) {
         let (pod, audit) = (&self.pods[at], &self.audit);
         let (Some(run), folder) = (pod.run, &self.folders[pod.folder]) else { return };
         if by == Actor::Console || audit.discarded {
@@ -308,8 +343,9 @@ impl World {
         let overtaken = audit.files[at].stop_refused.is_some_and(|at| self.now <= at + SECOND / 2);
         let unparkable = overtaken || pod.bills() && (!pod.can_park() || just_refused);
         let limit_wins =
-            folder.path.is_none() && (unparkable || opted_out) && self.is_near_limit(at, run);
-        let is_idle = pod.container().is_some_and(|container| container.runs_until.is_none());
+            folder.path.is_none() && (unparkable || opted_out) && self.is_near_limit(aim, run);
+        let is_idle = self.pods[aim].container().is_some_and(|up| up.runs_until.is_none())
+            && (aim == at || self.is_abandoned(aim));
         let lapsed = opted_out && by == Actor::Watchdog && is_idle && folder.path.is_none();
         let is_kept = audit.spec.keep_pod
             && !audit.removed

@@ -119,7 +119,9 @@ impl Cloud {
     pub(super) fn with<T>(&self, change: impl FnOnce(&mut World) -> T) -> T {
         let mut world = self.shared.world.lock().unwrap_or_else(PoisonError::into_inner);
         world.advance(millis(self.shared.epoch.elapsed()));
-        change(&mut world)
+        let outcome = change(&mut world);
+        world.stir();
+        outcome
     }
 
     /// Waits until `find` finds something about that pod, or about the way to it.
@@ -127,7 +129,12 @@ impl Cloud {
         let bell = self.with(|world| world.pods[pod].bell.clone());
         loop {
             let (found, pause) = self.with(|world| {
-                let events = [world.pods[pod].next_event(), world.weather.next_change(world.now)];
+                let own = if world.has_meshes {
+                    world.next_event()
+                } else {
+                    world.pods[pod].next_event()
+                };
+                let events = [own, world.weather.next_change(world.now)];
                 let next = events.into_iter().flatten().min();
                 (find(world), next.map_or(DAY, |at| at.saturating_sub(world.now).clamp(1, DAY)))
             });

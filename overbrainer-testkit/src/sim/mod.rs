@@ -12,6 +12,10 @@
 mod audit;
 mod cloud;
 mod fleet;
+mod group_audit;
+mod groups;
+mod mesh;
+mod placement;
 mod pod;
 mod process;
 mod provider;
@@ -19,6 +23,7 @@ mod quotas;
 mod scenario;
 mod seeds;
 mod session;
+mod spin;
 mod story;
 mod sweep_audit;
 mod sweeps;

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use overbrainer_core::{
-    Endpoint, JobEnd, Marker, Offer, PodId, PodInfo, PodName, PodState, Rate, Retention,
+    EndCause, Endpoint, JobEnd, Marker, Node, Offer, PodId, PodInfo, PodName, PodState, Rate,
+    Retention,
 };
 use tokio::sync::Notify;
 
@@ -17,6 +18,14 @@ pub(super) struct Pod {
     pub marker: Option<Marker>,
     /// Its run's place among the audit's ledgers; none for someone else's pod.
     pub run: Option<usize>,
+    pub node: Option<Node>,
+    /// The lead of the pods that come and go with it, if any do.
+    pub cluster: Option<usize>,
+    /// Its data center.
+    pub place: Option<String>,
+    /// Set if it must wait for room once it is made: for that long, or for good.
+    pub queues: Option<Option<Ms>>,
+    pub ended_by: Option<EndCause>,
     pub offer: Offer,
     /// The compute price that is billed, which may be above the offer's.
     pub price: Rate,
@@ -44,10 +53,14 @@ pub(super) struct Pod {
 pub(super) enum Power {
     /// The provider is still working on the create call.
     Unborn(Ms),
+    /// It finds room at that time, if ever.
+    Unplaced(Option<Ms>),
     /// It bills, and its container starts at that time, if ever.
     Pulling(Option<Ms>),
     Up(Box<Container>),
     Stopped,
+    /// It was evicted, disk and all.
+    Dead,
     Deleted,
 }
 
@@ -69,7 +82,8 @@ pub(super) enum Flaw {
 pub(super) struct Folder {
     /// Set on a network volume, where pods share it.
     pub path: Option<String>,
-    pub uploaded: bool,
+    /// The pod that was given the project.
+    pub home: Option<usize>,
     /// The later orders of each pod that has had this folder.
     pub orders: BTreeMap<usize, Orders>,
     pub parked: Option<Ms>,
@@ -86,6 +100,8 @@ pub(super) struct Records {
     /// `records/started`, which is also made for a job that is declared lost.
     pub started: bool,
     pub exit: Option<JobEnd>,
+    /// The age of the pod when a node's part ended, by the first client's word.
+    pub ended_at: Option<Ms>,
     /// Whether a job really ran, and whether its outputs have been verified at home.
     pub has_outputs: bool,
     pub collected: bool,
@@ -116,6 +132,11 @@ impl Pod {
             name,
             marker: None,
             run: None,
+            node: None,
+            cluster: None,
+            place: offer.network.as_ref().map(|network| network.place.clone()),
+            queues: None,
+            ended_by: None,
             price: offer.price,
             offer,
             settings: None,
@@ -135,6 +156,10 @@ impl Pod {
 
     pub fn bills(&self) -> bool {
         matches!(self.power, Power::Pulling(_) | Power::Up(_))
+    }
+
+    pub fn rank(&self) -> Option<u32> {
+        self.node.as_ref().map(|node| node.rank)
     }
 
     pub fn is_deleted(&self) -> bool {
@@ -166,9 +191,13 @@ impl Pod {
     pub fn next_event(&self) -> Option<Ms> {
         let own = match &self.power {
             Power::Unborn(at) => return Some(*at),
+            Power::Unplaced(at) => return *at,
             Power::Pulling(at) => *at,
-            Power::Up(container) => container.wake,
-            Power::Stopped | Power::Deleted => return None,
+            Power::Up(container) => {
+                let mesh = container.mesh.as_ref().and_then(|mesh| mesh.wake);
+                container.wake.into_iter().chain(mesh).min()
+            }
+            Power::Stopped | Power::Dead | Power::Deleted => return None,
         };
         own.into_iter().chain(self.backstop).min()
     }
@@ -179,7 +208,9 @@ impl Pod {
             Power::Unborn(_) => return None,
             Power::Stopped | Power::Deleted if now < self.lingers => PodState::Active,
             Power::Deleted => return None,
+            Power::Unplaced(_) => PodState::Unplaced,
             Power::Stopped => PodState::Stopped,
+            Power::Dead => PodState::Dead("it was evicted".into()),
             Power::Pulling(_) if self.flaw == Some(Flaw::HostFails) => {
                 PodState::Failed("its host has failed".into())
             }
@@ -193,6 +224,9 @@ impl Pod {
         let mut info = PodInfo::new(self.id.clone(), self.name.clone(), self.marker.clone(), state);
         info.gpu_type = Some(self.offer.gpu_type.clone());
         info.price = Some(self.price);
+        info.data_center.clone_from(&self.place);
+        info.address = self.container().map(|_| self.id.to_string());
+        info.ended_by = self.ended_by.filter(|_| !info.state.bills());
         info.storage_price = self.offer.storage_price;
         Some(info)
     }

@@ -181,7 +181,10 @@ impl Machine {
             (_, None) => return Ok(None),
             (Command::Attach, Some(id)) => engine.attach(&id, Mode::Collect)?,
             (Command::Follow, Some(id)) => engine.attach(&id, Mode::Background)?,
-            (Command::Cancel, Some(id)) => engine.cancel(&id)?,
+            (Command::Cancel, Some(id)) => {
+                self.cloud.with(World::note_cancel);
+                engine.cancel(&id)?
+            }
             (Command::Remove(removal), Some(id)) => {
                 self.cloud.with(|world| {
                     world.audit.removed = true;

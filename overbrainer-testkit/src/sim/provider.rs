@@ -5,15 +5,16 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use overbrainer_core::{
-    Console, CreateError, Needs, Offer, PodId, PodInfo, PodName, PodRequest, Provider,
-    ProviderError, Site,
+    Console, CreateError, GpuSpec, Needs, Offer, PodId, PodInfo, PodName, PodRequest, Provider,
+    ProviderError, Rate, Site, Usd,
 };
 use tokio::time::sleep;
 
 use super::audit::{Actor, Visit, money};
+use super::placement::size_of;
 use super::pod::Power;
 use super::weather::Spell;
-use super::world::World;
+use super::world::{World, folder_of};
 use super::{Cloud, Ms, SECOND, millis, spread};
 
 /// The time that a request, and its answer, are on their way.
@@ -60,12 +61,15 @@ impl World {
     }
 
     fn reveal(&mut self, at: usize) -> Option<PodInfo> {
-        let (info, file) = (self.pods[at].info(self.now), &mut self.audit.files[at]);
-        file.is_on_record |= info.is_some() && !self.store_full;
-        if info.is_some() {
-            file.revealed.get_or_insert(self.now);
-        } else if !self.store_full {
-            file.seen_gone.get_or_insert(self.now);
+        let info = self.pods[at].info(self.now);
+        // Whoever knows of one member of a cluster knows of all.
+        for mate in self.mates(at) {
+            let file = &mut self.audit.files[mate];
+            file.is_on_record |= info.is_some() && !self.store_full;
+            file.revealed = file.revealed.or(info.as_ref().map(|_| self.now));
+        }
+        if info.is_none() && !self.store_full {
+            self.audit.files[at].seen_gone.get_or_insert(self.now);
         }
         info
     }
@@ -89,7 +93,21 @@ impl World {
         collects: bool,
     ) -> (Ms, Result<usize, CreateError>) {
         let run = self.audit.ledger_of(&request.marker, self.now);
+        if size_of(request) == 0 {
+            let (delay, found) = match self.fate(self.weather.api_error) {
+                Fate::Answered => (300, self.member(request)),
+                Fate::Unauthorized => (100, None),
+                // The provider tries again by itself.
+                Fate::TimesOut { after, .. } => {
+                    (after, self.member(request).filter(|_| !self.weather.blocks_clients(self.now)))
+                }
+            };
+            return (delay, found.ok_or_else(|| CreateError::NoCapacity("no such member".into())));
+        }
         self.forgive_unseen(run);
+        if let Some(refusal) = self.refusal(request) {
+            return (300, Err(refusal));
+        }
         let price = self.billed_price(request.offer.price);
         let (delay, pods, error) = match self.fate(self.weather.unclear_create) {
             Fate::Unauthorized => (100, 0, Some(CreateError::Refused(expired()))),
@@ -105,16 +123,20 @@ impl World {
         };
         // A call that timed out can still be at work.
         let latest = if error.is_some() { delay + 10 * SECOND } else { delay };
-        let may_have_job = self.audit.ledgers[run].was_uploaded;
+        let is_collector =
+            folder_of(request).is_some_and(|it| !it.ends_with(request.name.as_str()));
+        let first = self.pods.len();
         for _ in 0..pods {
             let born = self.now + self.rng.u64(1..=latest);
-            let at = self.make(request, born, price);
+            self.make_all(request, born, price);
+        }
+        for at in first..self.pods.len() {
             self.audit.files[at].is_twin = pods > 1;
             self.audit.files[at].is_unclear = error.is_some();
-            self.begin_spending(at, collects && may_have_job);
+            self.begin_spending(at, collects && is_collector);
         }
         self.audit.rebuffs += u32::from(error.is_some() || price > request.offer.price);
-        (delay, error.map_or_else(|| Ok(self.pods.len() - 1), Err))
+        (delay, error.map_or_else(|| Ok(first), Err))
     }
 }
 
@@ -160,9 +182,17 @@ impl Provider for Cloud {
         Ok(if self.is_stranger() { "another account" } else { "the account" }.into())
     }
 
-    async fn offers(&self, _: &Needs) -> Result<Vec<Offer>, ProviderError> {
+    async fn offers(&self, needs: &Needs) -> Result<Vec<Offer>, ProviderError> {
         self.call("offers", |_| Ok(())).await?;
-        Ok(self.with(|world| world.offers.clone()))
+        let mut offers = self.with(|world| world.offers.clone());
+        for offer in &mut offers {
+            offer.network.take_if(|_| needs.pods < 2);
+            // So that a launcher's share of the money differs from a worker's.
+            if needs.pods > 1 && needs.gpu == [GpuSpec::NONE] {
+                offer.price = Rate::per_hour(Usd::from_micros(offer.price.hourly().micros() / 10));
+            }
+        }
+        Ok(offers)
     }
 
     fn site(&self, name: &PodName) -> Site {
@@ -179,7 +209,8 @@ impl Provider for Cloud {
         // From here until a clear answer, the client must take it that the call made a pod.
         let (run, reserve) = self.with(|world| {
             let run = world.audit.ledger_of(&request.marker, world.now);
-            let reserve = money(request.offer.total_price(), millis(world.audit.spec.boot_timeout));
+            let price = request.offer.total_price().times(size_of(request).max(1).into());
+            let reserve = money(price, millis(world.audit.spec.boot_timeout));
             world.audit.ledgers[run].doubted += reserve;
             (run, reserve)
         });

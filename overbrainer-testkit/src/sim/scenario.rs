@@ -21,6 +21,8 @@ pub struct Scenario {
     pub(super) offers: Vec<Offer>,
     pub(super) has_timer: bool,
     pub(super) job: Job,
+    /// How long each boot takes, if that is not left to chance.
+    pub(super) pull: Option<Ms>,
     pub(super) weather: Weather,
     /// In the order of their times.
     pub(super) acts: Vec<(Ms, Act)>,
@@ -65,6 +67,10 @@ pub(super) enum Act {
     ConsoleDelete,
     ConsoleStop,
     RestartContainer,
+    /// The provider takes a pod back, with or without its disk.
+    Evict {
+        wipes: bool,
+    },
     /// Someone else makes pods with the name of ours.
     Impostors,
     /// The disk of the results fills up, with or without the run store on it.
@@ -82,6 +88,7 @@ impl Act {
             Self::ConsoleDelete
                 | Self::ConsoleStop
                 | Self::RestartContainer
+                | Self::Evict { .. }
                 | Self::DiskFull { store: true }
         )
     }
@@ -110,6 +117,7 @@ impl Scenario {
             offers: vec![offer("small", 200, retention), offer("large", 400, retention)],
             has_timer: false,
             job: Job::default(),
+            pull: None,
             weather: Weather::default(),
             acts: Vec::new(),
             crash: None,
@@ -156,9 +164,17 @@ impl Scenario {
     /// A job and a mix of faults that follow from `seed`.
     pub fn seeded(seed: u64) -> Self {
         let rng = &mut Rng::with_seed(seed);
+        let (mut scenario, life) = Self::random_run(format!("seed {seed}"), rng, 30 * SECOND);
+        let horizon = 2 * scenario.job.run.min(life) + 10 * MINUTE;
+        scenario.add_faults(rng, horizon, life, 120);
+        scenario
+    }
+
+    /// A job without faults, and about how long its limits let one pod live: at least `shortest`.
+    pub(super) fn random_run(name: String, rng: &mut Rng, shortest: Ms) -> (Self, Ms) {
         let kinds = [PARKS, PARKS, Retention::None, Retention::Volume];
         let retention = kinds[rng.usize(..4)];
-        let mut scenario = Self::calm(&format!("seed {seed}"), retention);
+        let mut scenario = Self::calm(&name, retention);
         scenario.seed = rng.u64(..);
         scenario.has_timer = rng.bool();
         scenario.offers = Vec::from_iter(["a", "b", "c"][..rng.usize(1..=3)].iter().map(|name| {
@@ -170,7 +186,7 @@ impl Scenario {
             )
         }));
 
-        let life = spread(rng, 30 * SECOND, 3 * DAY);
+        let life = spread(rng, shortest, 3 * DAY);
         let price = scenario.offers.iter().map(|offer| offer.price).min().unwrap_or_default();
         let (spec, span) = (&mut scenario.spec, Duration::from_millis);
         spec.keep_pod = rng.u8(..6) == 0;
@@ -190,9 +206,7 @@ impl Scenario {
             download: spread(rng, 100, life.min(20 * MINUTE)),
             ..Job::default()
         };
-        let horizon = 2 * scenario.job.run.min(life) + 10 * MINUTE;
-        scenario.add_faults(rng, horizon, life, 120);
-        scenario
+        (scenario, life)
     }
 
     /// Adds weather, acts, and perhaps a crash at one of the first `points`.

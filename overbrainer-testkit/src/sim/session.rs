@@ -31,6 +31,10 @@ impl Transport for NoTransport {
     ) -> Result<Box<dyn Connection>, TransportError> {
         Err(TransportError::Unreachable("a simulated pod has no shell".into()))
     }
+
+    fn mesh(&self, _: &SecretString) -> Result<Option<SecretString>, TransportError> {
+        Ok(Some(SecretString::default()))
+    }
 }
 
 /// Contact with one boot of one pod.
@@ -68,6 +72,7 @@ impl Workload for Cloud {
             world.audit.files[session.pod].contacted = true;
             let (container, folder) = session.parts(world)?;
             container.heard = Some(now);
+            container.origin.get_or_insert(now.saturating_sub(millis(target.age)));
             let unfit = match flaw {
                 Some(Flaw::BootFails) => Some(DeleteReason::BootstrapFailed),
                 Some(Flaw::Denied) => Some(DeleteReason::Refused),
@@ -128,6 +133,9 @@ impl Session {
                 Some(outcome) => (0, outcome),
                 None => (spread(&mut world.rng, 100, 15 * SECOND), Err(broken())),
             };
+            if is_cut {
+                world.audit.files[self.pod].out_of_reach_until = world.now + delay;
+            }
             world.note(format_args!("{name} {:?} on pod-{}: {outcome:?}", self.task, self.pod));
             (delay, outcome)
         });
@@ -208,10 +216,8 @@ impl simulation::Session for Session {
         })
         .await?;
         self.verb("unpack", |world| {
-            self.parts(world)?.1.uploaded = true;
-            if let Some(run) = world.pods[self.pod].run {
-                world.audit.ledgers[run].was_uploaded = true;
-            }
+            self.parts(world)?.1.home = Some(self.pod);
+            world.audit.files[self.pod].was_uploaded = true;
             Ok(())
         })
         .await
@@ -225,20 +231,30 @@ impl simulation::Session for Session {
         .await
     }
 
-    async fn start(&self, _: Option<&simulation::Lineup>) -> Result<(), Fault> {
+    async fn start(&self, group: Option<&simulation::Lineup>) -> Result<(), Fault> {
         self.verb("start", |world| {
-            let (now, takes) = (world.now, world.duration_of(self.task));
+            let (now, rank) = (world.now, group.map_or(0, |group| group.rank as usize));
+            let (takes, code) =
+                group.map_or(world.course_of(self.task), |_| world.job.setup_of(rank));
             let has_outputs = self.task.is_some() || world.audit.sweep.is_none();
             let (container, folder) = self.parts(world)?;
             if folder.records(self.task).started {
                 return Ok(());
-            } else if !folder.uploaded {
+            } else if folder.home.is_none() {
                 return Err(Fault::Failed("the project is no longer on the pod".into()));
             }
             let (records, was_busy) = (folder.records(self.task), container.runs_until.is_some());
             (records.started, records.has_outputs) = (true, has_outputs);
             container.follow(self.task, now, takes);
+            container.code = code;
             world.judge_start(self.pod, self.task, was_busy);
+            let pods = group.map_or(vec![self.pod], |group| world.seated(group));
+            if self.task.is_none() {
+                world.judge_launch(self.pod, rank, &pods);
+            }
+            if let Some(group) = group {
+                world.open_mesh(self.pod, group, &pods);
+            }
             Ok(())
         })
         .await
@@ -254,6 +270,7 @@ impl simulation::Session for Session {
     async fn cancel(&self, cause: EndCause) -> Result<(), Fault> {
         self.verb("cancel", |world| {
             self.parts(world)?.0.stop.get_or_insert(cause);
+            world.note_stop(self.pod, cause);
             Ok(())
         })
         .await
@@ -263,7 +280,10 @@ impl simulation::Session for Session {
         self.ending().await?;
         let room = |world: &mut World| match world.local_disk_full {
             true => Err(Fault::LocalDiskFull("no room for the results".into())),
-            false => Ok(world.job.download),
+            // As a rule, the first node has written the most.
+            false => {
+                Ok(world.job.download / Ms::from(4 * world.pods[self.pod].rank().unwrap_or(0) + 1))
+            }
         };
         let whole = self.cloud.with(room)?;
         self.transfer(|records, moved| {
@@ -281,7 +301,8 @@ impl simulation::Session for Session {
                     return Err(Fault::Failed("a checksum differs".into()));
                 }
                 records.collected = true;
-                world.audit.files[self.pod].delivered = true;
+                let home = world.folders[world.pods[self.pod].folder].home;
+                world.audit.files[home.unwrap_or(self.pod)].delivered = true;
                 Ok(Results { files: 1, bytes: whole, complete: true })
             })
             .await?;
@@ -292,6 +313,14 @@ impl simulation::Session for Session {
     fn task(&self, task: &simulation::Task) -> Arc<dyn simulation::Session> {
         let task = Some((task.number, task.attempt));
         Arc::new(Self { cloud: self.cloud.clone(), task, ..*self })
+    }
+
+    fn ended_at(&self) -> Option<Duration> {
+        let age = self.cloud.with(|world| {
+            let folder = &world.folders[world.pods[self.pod].folder];
+            folder.own.ended_at.filter(|_| world.has_meshes)
+        });
+        age.map(Duration::from_millis)
     }
 
     async fn release(&self) -> Result<(), Fault> {

@@ -9,6 +9,7 @@ use super::audit::{Actor, Audit};
 use super::cloud::Crash;
 use super::process::{Command, Machine};
 use super::scenario::{Act, Return, Scenario};
+use super::spin::SpinGuard;
 use super::sweep_audit::SweepAudit;
 use super::verdict::{Failure, Fallible, Report};
 use super::weather::Weather;
@@ -42,6 +43,7 @@ impl Scenario {
             // For the ids of runs.
             fastrand::seed(self.seed);
             runtime.block_on(async {
+                let _guard = SpinGuard::install();
                 let cloud = Cloud::of(self.world(traced));
                 let mut spec = self.spec.clone();
                 spec.out = Some(home.path().join("results"));
@@ -84,6 +86,7 @@ impl Scenario {
             offers: self.offers.clone(),
             has_timer: self.has_timer,
             job: self.job,
+            pull: self.pull,
             weather: self.weather.clone(),
             audit: Audit {
                 spec: self.spec.clone(),
@@ -153,7 +156,13 @@ impl Story<'_> {
         let pod = cloud.with(|world| {
             world.note(format_args!("-- {act:?}"));
             world.audit.rebuffs += u32::from(act.harms_pods());
-            world.pods.iter().rposition(|pod| pod.run.is_some() && !pod.is_deleted())
+            let is_live =
+                |at: &usize| world.pods[*at].run.is_some() && !world.pods[*at].is_deleted();
+            let live = Vec::from_iter((0..world.pods.len()).filter(is_live));
+            match world.audit.spec.pods() {
+                1 => live.last().copied(),
+                _ => world.rng.choice(live),
+            }
         });
         match (act, pod) {
             (Act::Type(command), _) => {
@@ -173,6 +182,7 @@ impl Story<'_> {
             (Act::ConsoleDelete, Some(at)) => cloud.with(|world| world.delete(at, Actor::Console)),
             (Act::ConsoleStop, Some(at)) => cloud.with(|world| world.stop(at, Actor::Console)),
             (Act::RestartContainer, Some(at)) => cloud.with(|world| world.restart(at)),
+            (Act::Evict { wipes }, Some(at)) => cloud.with(|world| world.evict(at, wipes)),
             (Act::Impostors, Some(at)) => {
                 let name = cloud.with(|world| world.pods[at].name.clone());
                 let forged =
@@ -242,6 +252,9 @@ fn crashed(exit: Result<(), JoinError>) -> Fallible<bool> {
     match exit.map_err(JoinError::try_into_panic) {
         Ok(()) | Err(Err(_)) => Ok(false),
         Err(Ok(panic)) if panic.is::<Crash>() => Ok(true),
-        Err(Ok(_)) => Err("a process panicked".into()),
+        Err(Ok(panic)) => {
+            let words = panic.downcast_ref::<String>().map_or("", String::as_str);
+            Err(format!("a process panicked: {words}").into())
+        }
     }
 }

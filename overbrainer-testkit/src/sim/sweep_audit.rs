@@ -27,7 +27,6 @@ pub(super) struct SweepAudit {
     pub skips_bills: bool,
     /// What counts against the cap.
     pub counted: u128,
-    may_be_cancelled: bool,
     /// The pod on which each job was last started.
     started: BTreeMap<usize, usize>,
     /// The jobs that a client has seen verified, with room in its store to note that.
@@ -44,7 +43,7 @@ impl SweepAudit {
 
 impl World {
     pub(super) fn note_cancel(&mut self) {
-        self.audit.sweep.iter_mut().for_each(|sweep| sweep.may_be_cancelled = true);
+        self.audit.may_be_cancelled = true;
     }
 
     pub(super) fn note_verified(&mut self, task: Option<Attempt>) {
@@ -72,17 +71,10 @@ impl World {
     }
 
     pub(super) fn judge_start(&mut self, at: usize, task: Option<Attempt>, was_busy: bool) {
-        let Some(run) = self.pods[at].run else { return };
         if was_busy {
             self.violate(format!("pod-{at} runs two jobs at once"));
         }
-        let (Some((number, _)), Some(sweep)) = (task, &mut self.audit.sweep) else {
-            self.audit.ledgers[run].starts += u32::from(task.is_none());
-            if self.audit.ledgers[run].starts > 1 {
-                self.violate("the job was started twice".into());
-            }
-            return;
-        };
+        let (Some((number, _)), Some(sweep)) = (task, &mut self.audit.sweep) else { return };
         let (is_home, before) =
             (sweep.verified.contains(&number), sweep.started.insert(number, at));
         let still_runs =
@@ -125,25 +117,21 @@ impl World {
         Some(orders.schedule_at(pod, pod.price.hourly().micros())?.0.map(|at| at - pod.age_error))
     }
 
-    /// Adds a span of one pod to the sweep's bill. What a pod is excused for past its own orders is
-    /// left out, since the others cannot make up for it without a client.
+    /// What a pod with a share of the cap costs from now until `to`. What it is excused for past its
+    /// own orders is left out, since the others cannot make up for it without a client.
+    pub(super) fn within_share(&self, at: usize, to: Ms) -> u128 {
+        let (rate, excused) = (self.pods[at].rate(), self.excused_until(at).clamp(self.now, to));
+        let allowed = self.allowance(at).unwrap_or(0).saturating_sub(self.audit.files[at].billed);
+        money(rate, excused - self.now).min(allowed) + money(rate, to - excused)
+    }
+
+    /// Adds a span of one pod to the sweep's bill.
     pub(super) fn bill_sweep(&mut self, at: usize, to: Ms) {
         if self.audit.sweep.is_none() {
             return;
         }
-        let (rate, file) = (self.pods[at].rate(), &self.audit.files[at]);
-        let excused = self.excused_until(at).clamp(self.now, to);
-        let is_free_of_orders =
-            self.is_extra(at) || file.visit.as_ref().is_some_and(|visit| visit.asked_for);
-        let allowed = match self.allowance(at) {
-            Some(allowance) if !is_free_of_orders => allowance.saturating_sub(file.billed),
-            _ => 0,
-        };
-        let counted = match is_free_of_orders {
-            true => 0,
-            false => money(rate, excused - self.now).min(allowed) + money(rate, to - excused),
-        };
-        self.audit.files[at].billed += money(rate, to - self.now);
+        let is_asked_for = self.audit.files[at].visit.as_ref().is_some_and(|visit| visit.asked_for);
+        let counted = if self.is_extra(at) || is_asked_for { 0 } else { self.within_share(at, to) };
         self.audit.files[at].counted += counted;
         self.audit.sweep.iter_mut().for_each(|sweep| sweep.counted += counted);
     }
@@ -197,7 +185,7 @@ impl World {
         };
         let had_no_pod = self.audit.rebuffs > 0 && !jobs.iter().any(has_run);
         is_tight
-            || sweep.may_be_cancelled
+            || self.audit.may_be_cancelled
             || (matches!(job.state, JobState::Dropped { .. })
                 && (job.attempts >= MOST_ATTEMPTS || had_no_pod))
     }
@@ -234,7 +222,8 @@ impl Machine {
                 }
             }
             let collected = !jobs.is_empty() && jobs.iter().all(SweepJob::succeeded);
-            Ok(Report { crash_points, pods: ours().count(), collected, bill })
+            let (pods, starts) = (ours().count(), world.audit.starts());
+            Ok(Report { crash_points, pods, starts, collected, bill })
         })
     }
 }

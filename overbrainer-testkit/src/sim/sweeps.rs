@@ -46,6 +46,7 @@ impl Scenario {
             download: spread(rng, 100, run.min(5 * MINUTE)),
             setup: spread(rng, 100, 2 * MINUTE),
             unevenness: rng.u64(..100),
+            ..Job::default()
         };
         let needed = run * jobs.div_ceil(pods) + 2 * MINUTE;
         let (life, is_ample) = (spread(rng, needed / 4, 4 * needed), rng.u8(..3) == 0);
@@ -83,7 +84,9 @@ impl Scenario {
     pub(super) fn work(&self) -> Ms {
         let files = self.sweep.iter().flat_map(|sweep| &sweep.jobs);
         let jobs: usize = files.flat_map(|file| file.matrix.values()).map(Vec::len).sum();
-        self.job.run + jobs as Ms * (self.job.run + self.job.download + MINUTE)
+        let tries = Ms::from(self.spec.restarts + 1);
+        tries * (self.job.setup + self.job.run)
+            + jobs as Ms * (self.job.run + self.job.download + MINUTE)
     }
 }
 

@@ -15,6 +15,8 @@ pub struct Report {
     pub crash_points: u32,
     /// The number of pods that it made.
     pub pods: usize,
+    /// How often its job was started, on however many nodes.
+    pub starts: usize,
     /// Whether the results came home, verified; of a sweep, those of every job.
     pub collected: bool,
     /// What the cloud billed.
@@ -70,7 +72,7 @@ impl Machine {
             let ours = Vec::from_iter(world.pods.iter().filter(|pod| pod.run.is_some()));
             let left = Vec::from_iter(ours.iter().filter(|pod| !pod.is_deleted()));
             let is_kept = spec.keep_pod
-                && left.len() == 1
+                && (1..=spec.pods() as usize).contains(&left.len())
                 && world.audit.files.iter().any(|file| file.delivered);
             if let Some(pod) = left.first().filter(|_| !is_kept) {
                 return Err(format!("{} is left at the end", pod.id).into());
@@ -78,6 +80,13 @@ impl Machine {
             if !world.audit.discarded && (0..world.folders.len()).any(|at| world.holds_results(at))
             {
                 return Err("promise 2: results are left uncollected at the end".into());
+            }
+            if let Some(fault) = status
+                .as_ref()
+                .filter(|run| !run.open || is_kept)
+                .and_then(|run| world.misreport(run))
+            {
+                return Err(fault.into());
             }
             let resting = [RunPhase::Kept, RunPhase::Parked];
             match &status {
@@ -87,6 +96,7 @@ impl Machine {
                 _ => Ok(Report {
                     crash_points,
                     pods: ours.len(),
+                    starts: world.audit.starts(),
                     collected: status
                         .as_ref()
                         .and_then(|run| run.results)

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use overbrainer_core::{EndCause, JobEnd};
 
 use super::audit::Actor;
+use super::mesh::Mesh;
 use super::pod::{Attempt, Flaw, Folder, Pod, Power};
 use super::weather::Spell;
 use super::world::World;
@@ -99,6 +100,12 @@ pub(super) struct Container {
     pub stop: Option<EndCause>,
     /// When the job exits, while it runs.
     pub runs_until: Option<Ms>,
+    /// What it then exits with.
+    pub code: i32,
+    /// Set once a node of a group has been started in this boot.
+    pub mesh: Option<Mesh>,
+    /// When the pod was asked for, by the word of the first client to greet this boot.
+    pub origin: Option<Ms>,
     /// The job that was last started in this boot: the run's own, or one of a sweep.
     pub runner: Option<Option<Attempt>>,
     had_job: bool,
@@ -110,13 +117,17 @@ pub(super) struct Container {
 }
 
 /// Answers whether a time has come, and remembers the first that has not.
-struct Alarm {
+pub(super) struct Alarm {
     now: Ms,
-    next: Option<Ms>,
+    pub next: Option<Ms>,
 }
 
 impl Alarm {
-    fn due(&mut self, at: Ms) -> bool {
+    pub fn at(now: Ms) -> Self {
+        Self { now, next: None }
+    }
+
+    pub fn due(&mut self, at: Ms) -> bool {
         if at > self.now {
             self.next = Some(self.next.map_or(at, |next| next.min(at)));
         }
@@ -165,11 +176,16 @@ impl Container {
             let impatient = (!by_limit).then_some(termed + look.settings.checkpoint);
             until = kill.into_iter().chain(impatient).fold(until.min(termed + to_exit), Ms::min);
         }
-        alarm.due(until).then(|| {
-            self.runs_until = None;
-            let exit_code = Some(if self.stop.is_some() { 143 } else { 0 });
-            JobEnd { exit_code, cause: self.stop.unwrap_or(EndCause::Exited) }
-        })
+        let exit_code = Some(if self.stop.is_some() { 143 } else { self.code });
+        let end = JobEnd { exit_code, cause: self.stop.unwrap_or(EndCause::Exited) };
+        let end = alarm.due(until).then_some(end);
+        // The runner of a node has more to do.
+        if let Some(mesh) = &mut self.mesh {
+            mesh.step_end = end;
+            return None;
+        }
+        self.runs_until = self.runs_until.filter(|_| end.is_none());
+        end
     }
 
     /// `watch_results`: how to end the pod, and whether a failure to park is followed by deletion.
@@ -204,6 +220,25 @@ struct Look {
 }
 
 impl World {
+    /// Notes the end of what a run's own job does on that pod.
+    pub(super) fn note_end(&mut self, at: usize, end: JobEnd) {
+        let pod = &self.pods[at];
+        let origin = pod.container().and_then(|container| container.origin);
+        self.folders[pod.folder].own.ended_at = origin.map(|origin| self.now - origin);
+        self.audit.files[at].end = Some((self.now, end));
+        self.note(format_args!("pod-{at}: {end:?}"));
+    }
+
+    /// The last that a runner does.
+    pub(super) fn record_exit(&mut self, at: usize, end: JobEnd) {
+        let (now, pod) = (self.now, &mut self.pods[at]);
+        let Power::Up(container) = &mut pod.power else { return };
+        (container.runs_until, container.ended) = (None, Some(now));
+        container.nudge(now);
+        self.folders[pod.folder].own.exit = Some(end);
+        self.audit.files[at].has_exited = true;
+    }
+
     /// One round of the watchdog's loop.
     pub(super) fn tick(&mut self, at: usize) {
         let (now, pod) = (self.now, &mut self.pods[at]);
@@ -216,7 +251,7 @@ impl World {
         let Power::Up(container) = &mut pod.power else { return };
         container.wake = None;
         let Some(look) = look else { return };
-        let (mut alarm, mut clears_folder) = (Alarm { now, next: None }, false);
+        let (mut alarm, mut clears_folder, mut own_end) = (Alarm::at(now), false, None);
 
         let (how, last) = if container.released {
             (How::Delete, false)
@@ -226,6 +261,7 @@ impl World {
             }
             if let Some(end) = container.watch_job(&mut alarm, &look, self.job.to_exit) {
                 folder.records(container.runner.flatten()).exit = Some(end);
+                own_end = container.runner.flatten().is_none().then_some(end);
             }
             container.watch_results(&mut alarm, &look)
         } else {
@@ -246,6 +282,10 @@ impl World {
         container.wake = alarm.next.map(|next| next + TICK);
 
         let (folder, age) = (pod.folder, now.saturating_sub(pod.asked + pod.age_error));
+        if let Some(end) = own_end {
+            self.note_end(at, end);
+            self.audit.files[at].has_exited = true;
+        }
         if clears_folder {
             self.wipe(at, Actor::Watchdog);
         }

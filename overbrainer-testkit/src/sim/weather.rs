@@ -16,6 +16,8 @@ pub(super) enum Spell {
     ExpiredKey,
     StopsRefused,
     StartsRefused,
+    /// The nodes on the far side and the others cannot reach each other.
+    Partition,
 }
 
 /// The chance of each fault, in percent, and the spells. The default is calm.
@@ -33,6 +35,14 @@ pub(super) struct Weather {
     pub lost_link: u8,
     pub bad_download: u8,
     pub spells: Vec<(Spell, Ms, Ms)>,
+    /// The rest befalls only the nodes of groups.
+    pub unplaced: u8,
+    pub misplaced: u8,
+    pub namesake: u8,
+    /// A data center that has only that many pods.
+    pub stock: Option<(String, u32)>,
+    /// A bit for each rank that a partition cuts off.
+    pub far_side: u64,
 }
 
 impl Weather {
@@ -51,7 +61,7 @@ impl Weather {
             slow_boot: chance(80),
             lost_link: chance(30),
             bad_download: chance(80),
-            spells: Vec::new(),
+            ..Self::default()
         };
         for spell in [Outage, Offline, NoSsh, ExpiredKey, StopsRefused, StartsRefused] {
             if rng.u8(..6) == 0 {

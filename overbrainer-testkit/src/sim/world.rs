@@ -20,10 +20,43 @@ pub(super) struct Job {
     /// From SIGTERM to its exit.
     pub to_exit: Ms,
     pub download: Ms,
-    /// What a worker of a sweep runs before its first job.
+    /// What a worker of a sweep runs before its first job, and a node before the barrier.
     pub setup: Ms,
-    /// By how many percent the jobs of a sweep may fall short of `run`.
+    /// By how many percent the jobs of a sweep, or the nodes of a group, may fall short of `run`.
     pub unevenness: u64,
+    pub failing: Option<Failing>,
+    /// How long a node runs on without one of its peers, if it needs them.
+    pub outlives_peers: Option<Ms>,
+}
+
+/// A rank that fails by itself.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Failing {
+    pub rank: usize,
+    /// How far into `run`; none for in `setup`.
+    pub after: Option<Ms>,
+}
+
+impl Failing {
+    const CODE: i32 = 77;
+}
+
+impl Job {
+    fn uneven(&self, number: usize) -> Ms {
+        self.run - self.run * Rng::with_seed(number as u64).u64(..=self.unevenness) / 100
+    }
+
+    /// How long a rank's `setup` takes, and its exit code.
+    pub fn setup_of(&self, rank: usize) -> (Ms, i32) {
+        let fails = self.failing.is_some_and(|it| it.rank == rank && it.after.is_none());
+        (self.setup / (rank as Ms % 3 + 1), if fails { Failing::CODE } else { 0 })
+    }
+
+    /// The same for its `run`.
+    pub fn part_of(&self, rank: usize) -> (Ms, i32) {
+        let fails = self.failing.filter(|it| it.rank == rank).and_then(|it| it.after);
+        fails.map_or((self.uneven(rank), 0), |after| (after, Failing::CODE))
+    }
 }
 
 impl Default for Job {
@@ -35,6 +68,8 @@ impl Default for Job {
             download: 5 * SECOND,
             setup: SECOND,
             unevenness: 0,
+            failing: None,
+            outlives_peers: None,
         }
     }
 }
@@ -55,11 +90,18 @@ pub(super) struct World {
     /// Every pod that there ever was.
     pub pods: Vec<Pod>,
     pub folders: Vec<Folder>,
+    /// Whether a node of a group has ever been started.
+    pub has_meshes: bool,
     pub audit: Audit,
     /// The number of crash points passed, and the one at which to crash.
     pub points: u32,
     pub crash_at: Option<u32>,
     pub trace: Option<Vec<String>>,
+}
+
+/// The word of the boot script that says where the job lives.
+pub(super) fn folder_of(request: &PodRequest) -> Option<&str> {
+    request.script.split_whitespace().find(|word| word.starts_with("OB_FOLDER="))
 }
 
 impl World {
@@ -77,13 +119,12 @@ impl World {
         self.pods.iter().position(|pod| pod.id == *id)
     }
 
-    /// How long a job takes, which is the same at each attempt.
-    pub fn duration_of(&self, task: Option<Attempt>) -> Ms {
-        let Job { run, setup, unevenness, .. } = self.job;
+    /// How long a job that is alone takes, and its exit code. They are the same at each attempt.
+    pub fn course_of(&self, task: Option<Attempt>) -> (Ms, i32) {
         match task {
-            Some((number, _)) => run - run * Rng::with_seed(number as u64).u64(..=unevenness) / 100,
-            None if self.audit.sweep.is_some() => setup,
-            None => run,
+            Some((number, _)) => (self.job.uneven(number), 0),
+            None if self.audit.sweep.is_some() => (self.job.setup, 0),
+            None => self.job.part_of(0),
         }
     }
 
@@ -103,6 +144,7 @@ impl World {
                     self.happen(at);
                 }
             }
+            self.stir();
         }
         self.bill_until(to);
     }
@@ -110,7 +152,10 @@ impl World {
     fn happen(&mut self, at: usize) {
         let pod = &mut self.pods[at];
         match pod.power {
-            Power::Unborn(_) => self.power_on(at),
+            Power::Unborn(_) | Power::Unplaced(_) => match pod.queues.take() {
+                Some(wait) => pod.power = Power::Unplaced(wait.map(|wait| self.now + wait)),
+                None => self.power_on(at),
+            },
             _ if pod.backstop.is_some_and(|backstop| backstop <= self.now) => {
                 self.stop(at, Actor::Timer);
             }
@@ -127,19 +172,21 @@ impl World {
 
     /// Adds a pod that bills from `born` on.
     pub fn make(&mut self, request: &PodRequest, born: Ms, price: Rate) -> usize {
-        let path = request
-            .script
-            .split_whitespace()
-            .find(|word| word.starts_with("OB_FOLDER="))
-            .map(String::from);
-        let path = path.filter(|_| request.offer.retention == Retention::Volume);
+        let path = folder_of(request)
+            .map(String::from)
+            .filter(|_| request.offer.retention == Retention::Volume);
         let shared = self.folders.iter().position(|folder| path.is_some() && folder.path == path);
         let at = self.add(request.name.clone(), request.offer.clone(), shared, path);
         let lag = match self.chance(self.weather.list_lag) {
             true => spread(&mut self.rng, SECOND, 100 * SECOND),
             false => 0,
         };
-        let (run, pod) = (self.audit.ledger_of(&request.marker, self.now), &mut self.pods[at]);
+        let run = self.audit.ledger_of(&request.marker, self.now);
+        // What happens to one node is news to those who wait for another.
+        let first = self.audit.ledgers[run].pods.first().filter(|_| request.node.is_some());
+        let bell = self.pods[*first.unwrap_or(&at)].bell.clone();
+        let pod = &mut self.pods[at];
+        (pod.node, pod.bell) = (request.node.clone(), bell);
         pod.marker = Some(request.marker.clone());
         pod.run = Some(run);
         self.audit.ledgers[run].pods.push(at);
@@ -202,12 +249,13 @@ impl World {
         let up = (!matches!(flaw, Some(NeverBoots | HostFails))).then_some(up);
         self.audit.rebuffs += u32::from(flaw.is_some() || longest > MINUTE);
         let pod = &mut self.pods[at];
-        (pod.power, pod.flaw, pod.lingers) = (Power::Pulling(up), flaw, 0);
+        (pod.power, pod.flaw, pod.lingers, pod.ended_by) = (Power::Pulling(up), flaw, 0, None);
         self.note(format_args!("pod-{at}: bills, flaw {flaw:?}"));
     }
 
     pub fn restart(&mut self, at: usize) {
         if self.pods[at].container().is_some() {
+            self.note_down(at, Actor::Console);
             self.pods[at].power =
                 Power::Pulling(Some(self.now + self.rng.u64(SECOND..20 * SECOND)));
             self.pods[at].bell.notify_waiters();
@@ -233,21 +281,24 @@ impl World {
             if self.pods[at].offer.retention == Retention::None {
                 self.wipe(at, by);
             }
-            self.power_off(at, Power::Stopped);
+            self.power_off(at, Power::Stopped, by);
         }
     }
 
     pub fn delete(&mut self, at: usize, by: Actor) {
-        if !matches!(self.pods[at].power, Power::Unborn(_) | Power::Deleted) {
-            self.note(format_args!("pod-{at}: deleted by {by:?}"));
-            if self.pods[at].offer.retention != Retention::Volume {
-                self.wipe(at, by);
-            }
-            self.power_off(at, Power::Deleted);
+        if matches!(self.pods[at].power, Power::Unborn(_) | Power::Deleted) {
+            return;
         }
+        self.note(format_args!("pod-{at}: deleted by {by:?}"));
+        let mates = self.mates(at);
+        if self.pods[at].offer.retention != Retention::Volume {
+            mates.iter().for_each(|mate| self.wipe_with(*mate, at, by));
+        }
+        mates.into_iter().for_each(|mate| self.power_off(mate, Power::Deleted, by));
     }
 
-    fn power_off(&mut self, at: usize, power: Power) {
+    pub fn power_off(&mut self, at: usize, power: Power, by: Actor) {
+        self.note_down(at, by);
         let pod = &mut self.pods[at];
         let lingers = pod.bills() && self.rng.bool();
         pod.lingers = self.now + if lingers { self.rng.u64(..3 * SECOND) } else { 0 };
@@ -258,8 +309,16 @@ impl World {
 
     /// Destroys the job's folder as that pod has it.
     pub fn wipe(&mut self, at: usize, by: Actor) {
-        self.judge_wipe(at, by);
+        self.wipe_with(at, at, by);
+    }
+
+    /// The same, because of what was done to the pod `aim`.
+    fn wipe_with(&mut self, at: usize, aim: usize, by: Actor) {
+        self.judge_wipe(at, aim, by);
         let folder = &mut self.folders[self.pods[at].folder];
+        if let Some(home) = folder.home {
+            self.audit.files[home].lost_results |= folder.own.is_precious();
+        }
         *folder = Folder { path: folder.path.take(), ..Folder::default() };
     }
 }
