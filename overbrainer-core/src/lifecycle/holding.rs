@@ -142,6 +142,7 @@ impl Lifecycle {
         pod.price = info.price.unwrap_or(pod.price);
         pod.data_center = info.data_center.clone().or(pod.data_center.take());
         pod.address = info.address.clone().or(pod.address.take());
+        pod.endpoint.take_if(|_| info.state.is_down());
         pod.held_up = info.waiting.clone();
         pod.is_unplaced = info.state == PodState::Unplaced;
         pod.reconsider(collection);
@@ -220,12 +221,15 @@ impl Lifecycle {
         } else if matches!(reason, DeleteReason::NotReady | DeleteReason::Requested) {
             self.set_back(&offer, detail, true);
             // Another host of the same type may be sound, and that type is the best one.
-            if reason == DeleteReason::NotReady && self.offers.is_empty() && !offer.is_indivisible()
-            {
-                self.offers.push_back(offer);
+            if reason == DeleteReason::NotReady && self.offers.is_empty() {
+                self.offers.push_back(offer.clone());
             }
         } else {
             self.failure = Some(Failure::Boot { reason, detail });
+        }
+        // It can neither be replaced nor go before the others do, so they must hear of it now.
+        if offer.is_indivisible() {
+            self.failure.get_or_insert(Failure::NoPod(self.setbacks.clone()));
         }
         self.delete(now, reason);
     }

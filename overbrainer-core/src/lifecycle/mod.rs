@@ -54,6 +54,9 @@ pub(crate) struct Lifecycle {
     /// Where they are, for a node of a group.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     place: Option<String>,
+    /// Whether each of its create calls makes the pods of all nodes.
+    #[serde(default)]
+    rents_for_all: bool,
     /// The number in the name of the last pod that was asked for.
     attempts: u32,
     setbacks: Vec<Setback>,
@@ -189,6 +192,7 @@ impl Lifecycle {
             phase: Phase::Queued,
             offers: offers.into(),
             place: None,
+            rents_for_all: false,
             attempts: 0,
             setbacks: Vec::new(),
             began: None,

@@ -142,7 +142,10 @@ impl Effects {
                 session.upload(time_left).await.map(|()| News::Uploaded)?
             }
             Work::StandBy => loop {
-                sleep((self.run.record.spec.boot_timeout / 4).min(Duration::from_secs(5))).await;
+                let spec = &self.run.record.spec;
+                let patience = spec.boot_timeout.min(spec.retrieve_grace);
+                sleep((patience / 4).clamp(Duration::from_millis(100), Duration::from_secs(5)))
+                    .await;
                 session.beat().await?;
             },
             Work::Start => {

@@ -75,6 +75,7 @@ impl Crew {
             });
         }
         if self.book.formation.is_group() {
+            self.keep_all_or_none(now);
             self.publish_the_whole();
         }
         if self.is_round_over()

@@ -5,6 +5,7 @@
 //! when to stop the others, and whether to begin again. A *round* is one try at a whole set of
 //! nodes. The nodes of earlier rounds stay on record, with what they cost and may have left behind.
 
+mod cluster;
 mod ending;
 mod formation;
 mod starting;
@@ -17,7 +18,7 @@ use serde::{Deserialize, Serialize};
 
 use self::ending::Told;
 pub(crate) use self::formation::{Choice, Formation};
-use super::{Action, Input, Lifecycle, Mode, Pod, Request, Task};
+use super::{Action, Input, Lifecycle, Mode, Pod, Request};
 use crate::conditions::Conditions;
 use crate::event::Event;
 use crate::ids::{PodId, RunId};
@@ -196,15 +197,8 @@ impl Crew {
 
     /// Everything that should be in flight. When that is nothing, the driver is done.
     pub fn actions(&self) -> Vec<(Member, Action)> {
-        let is_needed = self.present().iter().any(Lifecycle::holds_its_group);
-        let mut actions = Vec::new();
-        for (index, member) in self.members.iter().enumerate() {
-            let shared = member.pod().filter(|pod| pod.intent.offer.is_indivisible() && is_needed);
-            let must_wait = |action: &Action| matches!(action, Action::Pod(id, Task::Delete { .. }) if shared.is_some_and(|pod| pod.id == *id));
-            let wanted = member.actions().into_iter().filter(|action| !must_wait(action));
-            actions.extend(wanted.map(|action| (index, action)));
-        }
-        actions
+        let of = |(index, member)| self.actions_of(member).into_iter().map(move |it| (index, it));
+        self.members.iter().enumerate().flat_map(of).collect()
     }
 
     /// When the next [`Input::Tick`] is due.
@@ -256,7 +250,7 @@ impl Crew {
 
     /// What the run has cost, with whatever pods unclear create calls may have made.
     pub fn most_spent(&self, now: Timestamp) -> Usd {
-        self.members.iter().map(|member| member.most_spent(now)).sum()
+        cluster::most_spent(&self.members, now)
     }
 
     /// The charge of each pod that the run has had by `now`.

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{Choice, Crew};
-use crate::event::{DeleteReason, Event};
+use super::{Choice, Crew, cluster};
+use crate::event::{DeleteReason, Event, PodStatus};
 use crate::ids::PodName;
 use crate::lifecycle::pod::Stage;
 use crate::lifecycle::renting::MOST_FAILED_PODS;
@@ -120,8 +120,23 @@ impl Crew {
 
     fn give_round_up(&mut self, now: Timestamp) {
         self.book.is_given_up = true;
+        self.withdraw_unsent(now);
         self.command(now, |member| member.abort(now, DeleteReason::Requested));
         self.assemble(now);
+    }
+
+    /// A node that decided in this very step to replace its pod has made no call yet, and none is
+    /// needed any more.
+    fn withdraw_unsent(&mut self, now: Timestamp) {
+        for member in &mut self.members[self.book.round..] {
+            let Phase::Creating(intent) = &member.phase else { continue };
+            let announces_it = |(_, event): &(_, Event)| matches!(event, Event::PodStatus(PodStatus::Creating { name, .. }) if *name == intent.name);
+            if let Some(at) = self.events.iter().position(announces_it) {
+                self.events.remove(at);
+                member.failure.get_or_insert(Failure::Interrupted);
+                member.finish(now);
+            }
+        }
     }
 
     fn fail_to_start(&mut self, now: Timestamp) {
@@ -130,6 +145,7 @@ impl Crew {
 
     fn call_off(&mut self, now: Timestamp, failure: Failure) {
         self.book.failure = Some(failure);
+        self.withdraw_unsent(now);
         self.command(now, |member| {
             let is_late = member.setbacks.len() > member.buried.len() && !member.is_ready();
             member
@@ -186,8 +202,8 @@ impl Crew {
     /// What earlier rounds have left of the limits. In a group the money is shared out by price, so
     /// that it lasts equally long on each pod.
     fn share(&self, now: Timestamp, offer: Option<&Offer>) -> Limits {
-        let spent = self.members[..self.book.round].iter().map(|member| member.most_spent(now));
-        let mut limits = self.limits().less(Duration::ZERO, spent.sum());
+        let spent = cluster::most_spent(&self.members[..self.book.round], now);
+        let mut limits = self.limits().less(Duration::ZERO, spent);
         if let Some((offer, choice)) = offer.zip(self.choice()) {
             let whole = choice.price(self.book.formation.workers());
             limits.cost = limits.cost.map(|cost| offer.total_price().share(whole, cost));
@@ -199,6 +215,8 @@ impl Crew {
         Lifecycle {
             attempts,
             place: offers.first().and_then(|offer| Some(offer.network.as_ref()?.place.clone())),
+            rents_for_all: terms.node.as_ref().is_some_and(|node| node.is_lead)
+                && offers.iter().any(Offer::is_indivisible),
             began: self.members[0].began,
             outlived: self.members.iter().find_map(|member| member.outlived),
             ..Lifecycle::on(terms, offers)
@@ -223,6 +241,7 @@ impl Crew {
             let node = Some(Node { rank, is_lead: false, ..node.clone() });
             let terms = Terms { node, limits: self.share(now, Some(&offer)), ..lead.terms.clone() };
             self.enlist(now, self.recruit(terms, vec![offer], lead.attempts - 1));
+            self.members.last_mut().into_iter().for_each(|member| member.date_from(&lead));
         }
     }
 

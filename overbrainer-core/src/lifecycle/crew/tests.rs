@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use super::*;
 use crate::conditions::Reason;
-use crate::lifecycle::{News, Phase, Work};
+use crate::lifecycle::{News, Phase, Task, Work};
 use crate::offer::{Network, Offer, Retention};
-use crate::outcome::{EndCause, JobEnd, Results};
-use crate::provider::{CreateError, PodState, ProviderError, Waiting};
+use crate::outcome::{EndCause, JobEnd, Obstacle, Results};
+use crate::provider::{CreateError, Endpoint, PodState, ProviderError, Waiting};
 use crate::status::{RunPhase, RunStatus};
 use crate::store::Heading;
 use crate::units::Rate;
@@ -81,6 +81,14 @@ impl Rig {
         self.tell(ranks, News::Booted(Greeting::default())).tell(ranks, News::Uploaded)
     }
 
+    fn reach(&mut self, ranks: &[usize]) -> &mut Self {
+        for &rank in ranks {
+            let endpoint = Endpoint { host: format!("host{rank}"), port: 22, user: "root".into() };
+            self.tell(&[rank], News::Seen(self.info(rank, PodState::Reachable(endpoint))));
+        }
+        self
+    }
+
     fn run(&mut self) -> &mut Self {
         self.create(&[0, 1, 2]).upload(&[0, 1, 2]).tell(&[0, 1, 2], News::Started)
     }
@@ -108,6 +116,10 @@ impl Rig {
         let found =
             actions.filter(|(_, action)| matches!(action, Action::Pod(_, task) if is_it(task)));
         found.map(|(member, _)| self.crew.member(member).rank()).collect()
+    }
+
+    fn standing_by(&self) -> Vec<u32> {
+        self.doing(|task| *task == Task::Work(Work::StandBy))
     }
 
     fn deleting(&self) -> Vec<u32> {
@@ -151,7 +163,7 @@ fn no_node_starts_before_all_have_the_project() {
     let others = ["overbrainer-run-1-1 east 400", "overbrainer-run-1-2 east 400"];
     assert_eq!(rig.create(&[0]).creating(), others);
     rig.create(&[1, 2]).upload(&[0, 2]);
-    assert_eq!(rig.doing(|task| *task == Task::Work(Work::StandBy)), [0, 2]);
+    assert_eq!(rig.standing_by(), [0, 2]);
     assert_eq!(rig.upload(&[1]).doing(|task| *task == Task::Work(Work::Start)), [0, 1, 2]);
 }
 
@@ -300,4 +312,57 @@ fn pods_that_go_as_one_stay_until_the_results_of_each_are_home() {
     rig.run().end(&[0, 1, 2], 0, EndCause::Exited).tell(&[0, 2], News::Collected(VERIFIED));
     assert_eq!(rig.deleting(), [0; 0]);
     assert_eq!(rig.tell(&[1], News::Collected(VERIFIED)).deleting(), [0, 1, 2]);
+}
+
+#[test]
+fn the_idle_pods_of_a_cluster_are_kept_waiting_while_another_is_collected_from() {
+    let mut rig = Rig::on(true, |_| {});
+    rig.run().reach(&[0, 1, 2]).end(&[0, 1, 2], 0, EndCause::Exited);
+    assert_eq!(rig.tell(&[1, 2], News::Collected(VERIFIED)).standing_by(), [1, 2]);
+
+    let dead = rig.info(1, PodState::Dead("evicted".into()));
+    assert_eq!(rig.tell(&[1], News::Seen(dead)).standing_by(), [2]);
+
+    // Nothing is left to wait for, so the driver must be free to go.
+    rig.tell(&[0], News::Blocked(Obstacle::LocalDiskFull("no room".into())));
+    assert_eq!(rig.standing_by(), [0; 0]);
+}
+
+#[test]
+fn a_bad_pod_gives_its_cluster_up_at_once() {
+    let mut rig = Rig::on(true, |_| {});
+    rig.create(&[0, 1, 2]).upload(&[0, 2]);
+    rig.tell(&[1], News::BootFailed(DeleteReason::NotReady, "no GPU".into()));
+    assert_eq!(rig.deleting(), [0, 1, 2]);
+    assert_eq!(rig.tell(&[0, 1, 2], News::Gone).creating(), ["overbrainer-run-2-0 west 400"]);
+}
+
+#[test]
+fn a_cluster_is_kept_only_whole() {
+    let mut rig = Rig::on(true, |spec| spec.keep_pod = true);
+    let dead = rig.run().info(1, PodState::Dead("evicted".into()));
+    rig.end(&[0, 2], 1, EndCause::Exited).tell(&[0], News::Collected(VERIFIED));
+    assert_eq!(rig.tell(&[1], News::Seen(dead)).deleting(), [0; 0]);
+    assert_eq!(rig.tell(&[2], News::Collected(VERIFIED)).deleting(), [0, 1, 2]);
+}
+
+#[test]
+fn every_pod_of_a_cluster_bills_from_the_leads_call_even_if_it_is_never_found() {
+    let mut rig = Rig::on(true, |_| {});
+    rig.now += Duration::from_mins(3);
+    rig.create(&[0, 1]).now += Duration::from_mins(3);
+    assert_eq!(rig.status().estimated_spend, Usd::from_cents(40));
+    rig.step(Some(2), Input::Created(Err(CreateError::NoCapacity("no such member".into()))));
+    assert_eq!(rig.tell(&[0, 1], News::Gone).creating(), ["overbrainer-run-2-0 west 380"]);
+}
+
+#[test]
+fn no_pod_is_asked_for_by_the_step_that_ends_the_start() {
+    let mut rig = Rig::new(|_| {});
+    let bad = News::BootFailed(DeleteReason::NotReady, "no GPU".into());
+    rig.create(&[0, 1, 2]).upload(&[0, 2]).tell(&[1], bad);
+    rig.now += Duration::from_mins(15);
+    assert_eq!(rig.tell(&[1], News::Gone).creating(), [""; 0]);
+    assert!(!rig.tell(&[0, 2], News::Gone).crew.is_open());
+    assert_eq!(rig.reason(), Reason::PodFailed);
 }
