@@ -60,7 +60,7 @@ pub(super) struct Ledger {
     began: Ms,
     pub billed: u128,
     /// The part of that which counts against the cap.
-    counted: u128,
+    pub counted: u128,
     /// What a client must hold back for unclear create calls.
     pub doubted: u128,
     pub launches: Vec<Launch>,
@@ -349,6 +349,7 @@ impl World {
         let lapsed = opted_out && by == Actor::Watchdog && is_idle && folder.path.is_none();
         let is_kept = audit.spec.keep_pod
             && !audit.removed
+            && self.is_whole(at)
             && folder.own.has_outputs
             && folder.path.is_none();
         if self.holds_results(pod.folder) && !limit_wins && !lapsed {

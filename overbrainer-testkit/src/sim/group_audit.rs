@@ -48,7 +48,10 @@ impl World {
         } else if pods.get(rank) != Some(&at) {
             self.violate(format!("pod-{at} was given the rank of another"));
         } else if last.is_none_or(|last| last.pods != pods) {
-            let fault = self.unready(pods).or(last.and_then(|last| self.bar_to_restart(run, last)));
+            let fault = self
+                .unready(pods)
+                .or(last.and_then(|last| self.bar_to_restart(run, last)))
+                .or(self.overdraft(run, pods));
             fault.into_iter().for_each(|fault| self.violate(fault));
             let launch = Launch { pods: pods.into(), is_cancelled: false };
             self.audit.ledgers[run].launches.push(launch);
@@ -68,6 +71,18 @@ impl World {
             return Some(format!("the job was started on {} pods", pods.len()));
         }
         pods.iter().find_map(|&at| Some(format!("the job started, but pod-{at} {}", fault(at)?)))
+    }
+
+    /// The client may die now, so the spend and the nodes' orders must be within the cap.
+    fn overdraft(&self, run: usize, pods: &[usize]) -> Option<String> {
+        let (ledger, cap) = (&self.audit.ledgers[run], self.audit.cap()?);
+        // What a twin costs comes off the orders only once it is seen gone.
+        let has_twin = ledger.pods.iter().any(|at| self.audit.files[*at].is_twin);
+        let allowed = pods.iter().map(|at| self.still_allowed(*at));
+        let promised = allowed.fold(ledger.counted, u128::saturating_add);
+        (promised > cap && !has_twin).then(|| {
+            format!("promise 1: the spend and the nodes' orders come to {promised} of {cap}")
+        })
     }
 
     fn bar_to_restart(&self, run: usize, last: &Launch) -> Option<String> {
@@ -124,7 +139,7 @@ impl World {
         let (spec, file) = (&self.audit.spec, &self.audit.files[at]);
         let launch = self.launch_of(at).filter(|launch| launch.pods.len() > 1 && !spec.keep_pod);
         let Some(((launch, started), container)) =
-            launch.zip(file.started).zip(self.pods[at].container())
+            launch.zip(file.started).zip(self.pods[at].container().filter(|up| up.started))
         else {
             return;
         };
@@ -140,13 +155,23 @@ impl World {
             true => since + arrival.min(PATIENCE),
             false => since.max(started + self.job.setup) + arrival,
         };
+        // A limit leaves a job more time to checkpoint, and is judged by itself.
+        let is_limited = matches!(container.stop, Some(EndCause::Deadline | EndCause::CostCap));
+        let killed = file.end.map_or(self.now, |(at, _)| at);
         let idles = (stops + CHECKPOINT)
+            .max(if is_limited { killed + SECOND } else { 0 })
             .max(container.heard.unwrap_or(container.booted + arrival.min(2 * MINUTE)));
         let refused = file.stop_refused.map_or(0, |at| at + WATCHDOG_DELAY);
         let due = (idles + grace + WATCHDOG_DELAY).max(file.unguarded_until).max(refused);
         if self.now > due && !self.weather.has(Spell::StopsRefused, self.now - 1) {
             self.violate(format!("pod-{at} bills on, though its group broke at {broken_at} ms"));
         }
+    }
+
+    /// False for a cluster of which a member has ever been stopped or evicted.
+    pub(super) fn is_whole(&self, at: usize) -> bool {
+        let is_up = |mate: &usize| self.audit.files[*mate].ended.is_none();
+        self.pods[at].cluster.is_none() || self.mates(at).iter().all(is_up)
     }
 
     /// Whether the watchdog of a cluster's member may take the other members with it: not while a

@@ -36,7 +36,8 @@ impl Scenario {
             scenario.offers.truncate(1);
             scenario.spec.max_cost_usd = Some(Usd::from_cents(300));
             scenario.spread_over(2, indivisible);
-            scenario.pull = Some(2 * SECOND);
+            // Each look at a pod that boots is two more points to crash at, and all are alike.
+            scenario.pull = Some(100);
             change(&mut scenario);
             scenario
         };
@@ -50,9 +51,12 @@ impl Scenario {
                 scenario.weather.stock = Some((PLACES[0].into(), 1));
                 scenario.job.failing = Some(Failing { rank: 0, after: Some(MINUTE) });
             }),
-            variant("a cluster with slow downloads", Retention::Volume, true, |scenario| {
+            variant("a cluster that restarts", Retention::None, true, |scenario| {
+                (scenario.spec.restarts, scenario.spec.unattended) = (1, Unattended::Delete);
+                scenario.acts = vec![(4 * MINUTE, Act::RestartContainer)];
+                // The first node's download outlasts the grace of the second.
                 scenario.spec.retrieve_grace = Duration::from_secs(20);
-                scenario.job.unevenness = 50;
+                (scenario.job.unevenness, scenario.job.download) = (50, 40 * SECOND);
             }),
             variant("a group that runs into its cap", PARKS, false, |scenario| {
                 (scenario.spec.max_hours, scenario.job.run) = (None, HOUR);
@@ -102,7 +106,26 @@ impl Scenario {
         }
         scenario.add_faults(rng, 2 * busy + 10 * MINUTE, life, 100 * pods);
         scenario.add_perils(rng, busy + MINUTE);
+        if rng.u8(..3) > 0 {
+            scenario.smooth_the_start(rng);
+        }
         scenario
+    }
+
+    /// Or few groups would live to meet the faults that come after their start.
+    fn smooth_the_start(&mut self, rng: &mut Rng) {
+        let (pods, weather) = (self.spec.pods(), &mut self.weather);
+        (weather.unplaced, weather.misplaced, weather.namesake) = (0, 0, 0);
+        (weather.unclear_create, weather.flawed_pod) =
+            (weather.unclear_create / 4, weather.flawed_pod / 4);
+        self.pull = Some(SECOND);
+        let started = 20 * SECOND + self.job.upload;
+        self.acts.iter_mut().for_each(|(at, _)| *at += started);
+        self.calm_at += started;
+        if let Some(crash) = &mut self.crash {
+            crash.number += rng.u32(..40 * pods);
+            crash.pause = crash.pause.min(self.spec.boot_timeout * rng.u32(1..100) / 50);
+        }
     }
 
     /// Adds the faults that only groups and restarts meet, mostly while the job is `busy`.

@@ -274,12 +274,16 @@ impl World {
     /// `group_leave` and `group_close`.
     fn leave(&mut self, at: usize, mesh: &mut Mesh, alarm: &mut Alarm) {
         let (Step::Leave(farewell) | Step::Closed(farewell)) = mesh.step else { return };
-        let is_done = |mesh: &Mesh| mesh.has_all(mesh.informed | mesh.ended);
+        // Only in a cluster does a node that has ended still wait to hear of the others.
+        let settled =
+            |mesh: &Mesh| mesh.informed | if mesh.is_indivisible { 0 } else { mesh.ended };
+        let is_done = |mesh: &Mesh| mesh.has_all(settled(mesh));
         let is_calm = farewell.word.is_none() && self.stop_of(at).is_none();
         let keeps_trying = !is_done(mesh) && !alarm.due(farewell.at + self.patience());
         if keeps_trying && alarm.due(farewell.at + NEWS) {
             for peer in mesh.peers() {
-                let is_new = !has(mesh.informed | mesh.ended, peer);
+                let is_new = !has(settled(mesh), peer);
+                mesh.informed |= mesh.ended & 1 << peer;
                 let Some(other) = self.call(mesh, peer).filter(|_| is_new) else { continue };
                 other.ended |= 1 << mesh.rank;
                 mesh.informed |= 1 << peer;

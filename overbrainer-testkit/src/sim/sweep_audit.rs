@@ -136,6 +136,19 @@ impl World {
         self.audit.sweep.iter_mut().for_each(|sweep| sweep.counted += counted);
     }
 
+    /// What its orders let a pod cost from now on.
+    pub(super) fn still_allowed(&self, at: usize) -> u128 {
+        let file = &self.audit.files[at];
+        if file.visit.as_ref().is_some_and(|visit| visit.asked_for) {
+            return 0;
+        }
+        let by_cost = self.allowance(at).map(|allowance| allowance.saturating_sub(file.billed));
+        let by_time = self
+            .wind_down(at)
+            .map(|[.., end]| money(self.pods[at].rate(), end.saturating_sub(self.now)));
+        by_cost.zip(by_time).map_or(u128::MAX, |(by_cost, by_time)| by_cost.min(by_time))
+    }
+
     /// Judges the pods that bill, each given with its run, against the sweep's bounds and its cap.
     pub(super) fn judge_fleet(&mut self, billing: &[(usize, usize)]) {
         let Some(sweep) = &self.audit.sweep else { return };
@@ -149,18 +162,8 @@ impl World {
                 false => self.pods[at].offer.price,
             }
         });
-        let still_allowed = |at: usize| {
-            let file = &self.audit.files[at];
-            if file.visit.as_ref().is_some_and(|visit| visit.asked_for) {
-                return 0;
-            }
-            let by_cost = self.allowance(at).map(|allowance| allowance.saturating_sub(file.billed));
-            let by_time = self
-                .wind_down(at)
-                .map(|[.., end]| money(self.pods[at].rate(), end.saturating_sub(self.now)));
-            by_cost.zip(by_time).map_or(u128::MAX, |(by_cost, by_time)| by_cost.min(by_time))
-        };
-        let promised = pods().map(still_allowed).fold(sweep.counted, u128::saturating_add);
+        let promised =
+            pods().map(|at| self.still_allowed(at)).fold(sweep.counted, u128::saturating_add);
         if pods().count() > sweep.max_pods as usize {
             self.violate("more than `max_pods` pods bill".into());
         } else if sweep.max_fleet_price.is_some_and(|max| price.sum::<Rate>() > max) {
