@@ -122,6 +122,8 @@ async fn overview(
     mut provider: MockProvider,
     pods: Result<Vec<PodInfo>, ProviderError>,
 ) -> Overview {
+    provider.expect_machines().returning(|| Ok(Vec::new()));
+    provider.expect_is_in_use().return_const(true);
     provider.expect_list().return_const(pods);
     let home = tempfile::tempdir().unwrap();
     let engine = Engine::open_at(home.path()).unwrap();
