@@ -10,10 +10,10 @@ import subprocess
 import sys
 import threading
 
-CLONE_NEWNET = 0x40000000
+CLONE_NEWNET: int = 0x40000000
 
 
-def copy(source, sink):
+def copy(source: socket.socket, sink: socket.socket) -> None:
     with contextlib.suppress(OSError):
         while data := source.recv(1 << 18):
             sink.sendall(data)
@@ -21,7 +21,7 @@ def copy(source, sink):
         sink.shutdown(socket.SHUT_WR)
 
 
-def relay(outer):
+def relay(outer: socket.socket) -> None:
     with outer, contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", 6443)) as inner:
         for end in outer, inner:
             end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -31,7 +31,7 @@ def relay(outer):
         back.join()
 
 
-def serve():
+def serve() -> None:
     while True:
         threading.Thread(target=relay, args=(listener.accept()[0],), daemon=True).start()
 

@@ -32,6 +32,15 @@ fn an_image_with_only_busybox_works() {
 }
 
 #[test]
+fn busybox_finds_a_process_that_has_left_the_jobs_group() {
+    let script = "setsid sh -c 'trap \"touch ended; exit\" TERM; touch /tmp/up; sleep 99 & wait' &
+        until [ -e /tmp/up ]; do sleep 0.1; done";
+    let world = World::new("image = 'emulator/busybox'", script);
+    world.run("run").exited(0).said("the job left processes running");
+    assert_eq!(world.results(), ["ended"]);
+}
+
+#[test]
 fn an_image_whose_shell_prints_a_banner_works() {
     runs_on("emulator/chatty");
 }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use overbrainer_core::shell::{compact, quote};
 use overbrainer_core::{Offer, PodName, PodRequest, Site, Size};
 use serde_json::{Value, json};
 
@@ -207,7 +208,7 @@ impl Manifest<'_> {
             "containers": [{
                 "name": CONTAINER,
                 "image": image,
-                "command": ["/bin/sh", "-c", literal(&without_comments(include_str!("main.sh")))],
+                "command": ["/bin/sh", "-c", literal(&compact([include_str!("main.sh")]))],
                 "env": self.env(false),
                 "resources": self.least_resources(),
                 "volumeMounts": [
@@ -244,9 +245,11 @@ impl Manifest<'_> {
 
     fn env(&self, has_gpus: bool) -> Value {
         // Within the script, or every exec, and so the job, would have them too.
-        let exports = self.request.env.iter().map(|(name, value)| {
-            format!("export {name}={}\n", shlex::try_quote(value).unwrap_or_default())
-        });
+        let exports = self
+            .request
+            .env
+            .iter()
+            .map(|(name, value)| format!("export {name}={}\n", quote(value)));
         let script = String::from_iter(exports) + &self.request.script;
         let mut env =
             vec![(SCRIPT, literal(&script)), ("HF_HOME", format!("{MOUNT}/.cache/huggingface"))];
@@ -272,8 +275,4 @@ impl Manifest<'_> {
 
 fn claimed(name: &str) -> Value {
     json!({"name": "workspace", "persistentVolumeClaim": {"claimName": name}})
-}
-
-pub(crate) fn without_comments(script: &str) -> String {
-    script.split_inclusive('\n').filter(|line| !line.starts_with('#')).collect()
 }

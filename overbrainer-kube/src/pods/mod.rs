@@ -15,7 +15,7 @@ use overbrainer_core::{Console, PodInfo, ProviderError};
 use serde_json::Value;
 
 pub(crate) use self::create::create;
-pub(crate) use self::manifest::{CONTAINER, SCRIPT, claim_spec, site, without_comments};
+pub(crate) use self::manifest::{CONTAINER, SCRIPT, claim_spec, site};
 use self::state::Found;
 use crate::cluster::Api;
 use crate::objects::{Claim, Event, OURS, Pod};

@@ -3,6 +3,7 @@
 use std::future::pending;
 
 use kube::api::AttachParams;
+use overbrainer_core::shell::compact;
 use overbrainer_core::{Streams, Terminal, TransportError};
 use serde_json::{Value, json};
 use tokio::sync::Notify;
@@ -11,7 +12,7 @@ use super::marks::Sieve;
 use super::socket::{Receiver, Sender, lost, pass_on, split};
 use super::unreached;
 use crate::cluster::Api;
-use crate::pods::{CONTAINER, PODS, SCRIPT, without_comments};
+use crate::pods::{CONTAINER, PODS, SCRIPT};
 
 const STDIN: u8 = 0;
 const STDOUT: u8 = 1;
@@ -50,8 +51,7 @@ pub(super) async fn piped(
     command: &str,
     Streams { input, output, errors, .. }: Streams<'_>,
 ) -> Result<i32, TransportError> {
-    let (script, nonce) =
-        (without_comments(include_str!("exec.sh")), format!("{:x}", fastrand::u128(..)));
+    let (script, nonce) = (compact([include_str!("exec.sh")]), format!("{:x}", fastrand::u128(..)));
     let (sender, mut receiver) =
         start(api, pod, &["/bin/sh", "-c", &script, &nonce], false).await?;
     let (mark, has_exited) = ([b"\xff", nonce.as_bytes()].concat(), Notify::new());

@@ -8,6 +8,7 @@ mod socket;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use overbrainer_core::shell::quote;
 use overbrainer_core::{
     Connection, Endpoint, ProviderError, Streams, Transport, TransportBoot, TransportError,
 };
@@ -58,10 +59,7 @@ impl Transport for Kubernetes {
     }
 
     fn mesh(&self, token: &SecretString) -> Result<Option<SecretString>, TransportError> {
-        let file = |name: &str, text: &str| {
-            let text = shlex::try_quote(text).unwrap_or_default();
-            format!("printf %s {text} >{name} &&\n")
-        };
+        let file = |name: &str, text: &str| format!("printf %s {} >{name} &&\n", quote(text));
         let files = [
             file("token", &format!("{}\n", token.expose_secret())),
             file("serve.sh", include_str!("mesh/serve.sh")),

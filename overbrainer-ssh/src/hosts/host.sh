@@ -36,7 +36,7 @@ choose() {
 }
 
 is_running() {
-  read -r keeper 2>/dev/null <"$root/keeper" && grep -qsF "OB_KEEPER=/$pod/" "/proc/$keeper/environ"
+  read -r keeper 2>/dev/null <"$root/keeper" && grep -qs "OB_KEEPER=/$pod/" "/proc/$keeper/environ"
 }
 
 # A machine can be renamed under a pod that runs.
@@ -208,7 +208,7 @@ verb_resume() {
 # The tagged processes, and those that have cleared their environment but are the offspring of one
 # or in the session of one. Our own session is left out.
 processes() {
-  tagged=$(timeout 10 grep -lsF "$tag" /proc/[0-9]*/environ | cut -d/ -f3 | tr '\n' ' ')
+  tagged=$(timeout 10 grep -ls "$tag" /proc/[0-9]*/environ | cut -d/ -f3 | tr '\n' ' ')
   [ -n "$tagged" ] || return 0
   cat /proc/[0-9]*/stat 2>/dev/null | awk -v tagged="$tagged" -v me=$$ '
     { pid = $1; sub(/.*\) /, ""); if ($1 != "Z") { parent[pid] = $2; session[pid] = $4 } }

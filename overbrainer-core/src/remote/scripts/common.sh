@@ -99,7 +99,8 @@ ob_stop() {
 # The job's processes, wherever they went: launchers put workers in sessions of their own.
 ob_job_pids() {
   ob_read "$OB_SCRATCH/tag" || return 0
-  grep -lsF "OVERBRAINER_JOB_TAG=$line" /proc/[0-9]*/environ | cut -d/ -f3
+  # With -F, busybox looks no further than the first variable.
+  grep -ls "OVERBRAINER_JOB_TAG=$line" /proc/[0-9]*/environ | cut -d/ -f3
 }
 
 # Signals the process groups of `setup` and `run`; fails if both are empty.

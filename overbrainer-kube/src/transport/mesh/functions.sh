@@ -10,6 +10,7 @@ mesh_prepare() (
 )
 
 mesh_listen() {
+  echo "$1" >"$OB_MESH/port"
   if read -r python <"$OB_MESH/python"; then
     exec "$python" -I -S "$OB_MESH/netcat.py" listen "$1" /bin/sh "$OB_MESH/serve.sh"
   fi
@@ -28,8 +29,8 @@ mesh_dial() {
 mesh_run() (
   read -r token <"$OB_MESH/token" && read -r call </proc/sys/kernel/random/uuid || exit 255
   call=$(date +%s)-$call
-  seal=$(printf '%s\n%s\n%s\n%s' "$token" "$call" "$3" "$token" | sha256sum)
-  ticket=$(printf 'ask %s %s\n%s' "$call" "${seal%% *}" "$3" | mesh_dial "$1" "$2" 6)
+  seal=$(printf '%s\n%s\n%s\n%s' "$token" "$2 $call" "$3" "$token" | sha256sum)
+  ticket=$(printf '%-127s\n%s' "ask $call ${seal%% *}" "$3" | mesh_dial "$1" "$2" 6)
   [ -n "$ticket" ] || { echo "no pod of this run answers at $1" >&2; exit 255; }
 
   # Not a pipeline, which would wait for an input that may never end.
@@ -37,9 +38,9 @@ mesh_run() (
   mkfifo "$pipe" || exit 255
   { command exec 3<&0; } 2>/dev/null || exec 3</dev/null
   # shellcheck disable=SC2094
-  { rm -f "$pipe"; echo "run $ticket"; exec cat <&3 2>/dev/null; } >"$pipe" &
+  { rm -f "$pipe"; printf '%-127s\n' "run $ticket"; exec cat <&3 2>/dev/null; } >"$pipe" &
   mesh_dial "$1" "$2" <"$pipe" 3<&-
   kill $! 2>/dev/null
 
-  echo "end $ticket" | mesh_dial "$1" "$2" 6 | { read -r code; cat >&2; exit "${code:-255}"; }
+  printf '%-127s\n' "end $ticket" | mesh_dial "$1" "$2" 6 | { read -r code; cat >&2; exit "${code:-255}"; }
 )

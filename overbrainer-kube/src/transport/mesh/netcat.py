@@ -4,9 +4,10 @@ import _thread
 import os
 import socket
 import sys
+from collections.abc import Callable
 
 
-def tune(link):
+def tune(link: socket.socket) -> None:
     link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     # A pod that vanishes closes no connection.
     link.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
@@ -14,7 +15,7 @@ def tune(link):
     link.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, 5)
 
 
-def serve(link, program):
+def serve(link: socket.socket, program: "tuple[str, ...]") -> None:
     import subprocess
 
     with link:
@@ -26,7 +27,7 @@ def serve(link, program):
             pass
 
 
-def listen(port, *program):
+def listen(port: str, *program: str) -> None:
     try:
         server = socket.socket(socket.AF_INET6)
         server.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
@@ -39,15 +40,15 @@ def listen(port, *program):
         _thread.start_new_thread(quietly, (serve, server.accept()[0], program))
 
 
-def send(link):
+def send(link: socket.socket) -> None:
     for data in iter(lambda: os.read(0, 1 << 16), b""):
         link.sendall(data)
     link.shutdown(socket.SHUT_WR)
 
 
-def dial(address, port, seconds=None):
+def dial(address: str, port: str, seconds: str = "") -> None:
     link = socket.create_connection((address, int(port)), 6)
-    link.settimeout(seconds and int(seconds))
+    link.settimeout(int(seconds) if seconds else None)
     tune(link)
     _thread.start_new_thread(quietly, (send, link))
     for data in iter(lambda: link.recv(1 << 16), b""):
@@ -55,7 +56,7 @@ def dial(address, port, seconds=None):
         sys.stdout.buffer.flush()
 
 
-def quietly(work, *arguments):
+def quietly(work: "Callable[..., None]", *arguments: object) -> None:
     try:
         work(*arguments)
     except OSError:

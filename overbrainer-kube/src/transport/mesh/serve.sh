@@ -5,15 +5,18 @@
 #   run TICKET                       the command's input and output
 #   end TICKET                       answered with its exit code, and what it wrote to stderr
 #
-# The token never travels, and a seal is good for one command, once.
+# The token never travels, and a seal is good for one command, once, at one node's port. The first
+# line has 128 bytes, so that a stranger can take neither much memory nor much time.
 calls=${0%/*}/calls
-read -r verb name seal || exit
+read -r verb name seal <<END
+$(timeout 10 dd bs=1 count=128 2>/dev/null)
+END
 case $name in '' | *[!0-9a-f-]*) exit ;; esac
 case $verb in
   ask)
-    read -r token <"${0%/*}/token" && read -r ticket </proc/sys/kernel/random/uuid || exit
-    command=$(head -c 131072; echo .)
-    expected=$(printf '%s\n%s\n%s\n%s' "$token" "$name" "${command%.}" "$token" | sha256sum)
+    read -r token <"${0%/*}/token" && read -r port <"${0%/*}/port" && read -r ticket </proc/sys/kernel/random/uuid || exit
+    command=$(timeout 10 head -c 131072; echo .)
+    expected=$(printf '%s\n%s\n%s\n%s' "$token" "$port $name" "${command%.}" "$token" | sha256sum)
     [ "$seal" = "${expected%% *}" ] || exit
     # CALL begins with its time, so it need be remembered only for as long as clocks may differ.
     [ $(($(date +%s) - ${name%%-*})) -lt 1800 ] && (set -C && true >"$calls/$name.seen") 2>/dev/null || exit
