@@ -2,11 +2,11 @@
 
 use std::path::Component;
 
-use crate::outcome::EndCause;
 use crate::remote::answers::{Ending, Hello};
+use crate::remote::workload::Fault;
+use crate::report::EndCause;
 use crate::transfer::listing::Listing;
 use crate::transfer::select::select;
-use crate::workload::Fault;
 
 /// No path that is taken from a listing can lead out of a folder, whatever the patterns.
 pub fn listing(mut bytes: &[u8], outputs: &[String]) {

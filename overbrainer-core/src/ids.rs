@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::provider::Node;
+use crate::contract::Node;
 
 macro_rules! text_id {
     ($(#[$doc:meta])* $name:ident) => {

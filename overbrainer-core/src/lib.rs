@@ -21,37 +21,32 @@
 //! # }
 //! ```
 
-mod conditions;
+mod contract;
 mod engine;
-mod event;
 #[cfg(feature = "fuzzing")]
 #[doc(hidden)]
 pub mod fuzzing;
 mod ids;
 mod lifecycle;
 mod local;
-mod nodes;
-mod offer;
-mod outcome;
 pub mod overview;
 pub mod planner;
-mod policy;
-mod provider;
-mod queue;
 mod remote;
+mod report;
 pub mod shell;
 mod spec;
-mod status;
 mod store;
 mod sweep;
 #[cfg(test)]
 mod testing;
 mod transfer;
-mod transport;
 mod units;
-mod workload;
 
-pub use conditions::{Condition, ConditionKind, Reason};
+pub use contract::{
+    Accelerators, Connection, Console, CreateError, Endpoint, Gpus, Needs, Network, Node, Offer,
+    PodInfo, PodRequest, PodState, Provider, ProviderError, Retention, Site, Streams, Terminal,
+    Transport, TransportBoot, TransportError, Waiting,
+};
 #[cfg(feature = "conformance")]
 #[doc(hidden)]
 pub use engine::conformance;
@@ -59,35 +54,32 @@ pub use engine::{
     Cleanup, Control, Engine, Error, Events, FoundPod, Inventory, Plan, Removal, Run, Standing,
     Sweep, SweepPlan,
 };
-pub use event::{DeleteReason, Event, LogStream, PodStatus, Progress, RunEvent, Transfer};
 pub use ids::{Marker, PodId, PodName, RunId};
 pub use lifecycle::Mode;
-pub use nodes::{Muster, NodeStatus, Role, RoleCounts, WaitingNode};
-pub use offer::{Accelerators, Gpus, Needs, Network, Offer, Retention};
-pub use outcome::{EndCause, Failure, JobEnd, Obstacle, Results, Setback};
-
-pub use policy::{Limit, Limits};
-#[cfg(feature = "mock")]
-pub use provider::MockProvider;
-pub use provider::{
-    Console, CreateError, Endpoint, Node, PodInfo, PodRequest, PodState, Provider, ProviderError,
-    Site, Waiting,
+pub use report::{
+    Condition, ConditionKind, DeleteReason, EndCause, Event, Failure, JobEnd, LogStream, Muster,
+    NodeStatus, Obstacle, PodFate, PodStatus, PodSummary, Progress, Reason, Results, Role,
+    RoleCounts, RunEvent, RunPhase, RunStatus, Setback, Transfer, WaitingNode,
 };
+
+#[cfg(feature = "mock")]
+pub use contract::MockProvider;
+#[cfg(feature = "mock")]
+pub use contract::{MockConnection, MockTransport};
+pub use lifecycle::policy::{Limit, Limits};
 pub use spec::{
     Command, GpuSpec, JobSpec, Key, KeyKind, PortForward, ProviderConfig, SpecError, Unattended,
 };
-pub use status::{PodFate, PodSummary, RunPhase, RunStatus};
 pub use store::StoreError;
 pub use sweep::{JobState, SweepJob, SweepSpec, SweepStatus};
 pub use transfer::ProjectError;
-pub use transport::{Connection, Streams, Terminal, Transport, TransportBoot, TransportError};
-#[cfg(feature = "mock")]
-pub use transport::{MockConnection, MockTransport};
 pub use units::{ParseError, Rate, Size, Usd, span};
 
 /// What a simulation implements to stand in for the work on pods; see [`Engine::simulate`].
 #[cfg(feature = "simulation")]
 pub mod simulation {
-    pub use crate::policy::Orders;
-    pub use crate::workload::{Fault, Greeting, Lineup, Seat, Session, Target, Task, Workload};
+    pub use crate::lifecycle::policy::Orders;
+    pub use crate::remote::workload::{
+        Fault, Greeting, Lineup, Seat, Session, Target, Task, Workload,
+    };
 }

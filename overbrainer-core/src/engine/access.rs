@@ -7,13 +7,12 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 
 use super::{Engine, Error};
+use crate::contract::{PodState, Streams, TransportError};
 use crate::ids::RunId;
-use crate::provider::PodState;
 use crate::remote::link::Link;
+use crate::remote::workload::Target;
 use crate::remote::{Dialer, greet};
-use crate::transport::{Streams, TransportError};
 use crate::units::elapsed;
-use crate::workload::Target;
 
 impl Engine {
     /// Runs a shell command on a run's pod, or else an interactive shell, in the job's folder and

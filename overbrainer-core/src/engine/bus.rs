@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use tokio::sync::{mpsc, watch};
 
-use crate::event::{Progress, RunEvent};
+use crate::report::{Progress, RunEvent};
 
 /// All that has been published.
 #[derive(Default)]

@@ -1,9 +1,9 @@
 //! Which of the offers that fit a job the promises can be kept on.
 
 use super::{Engine, Error};
+use crate::contract::{Needs, Offer, Retention};
 use crate::lifecycle::Choice;
-use crate::offer::{Needs, Offer, Retention};
-use crate::policy::SHORTEST_LIFE;
+use crate::lifecycle::policy::SHORTEST_LIFE;
 use crate::spec::{JobSpec, SpecError, Unattended};
 use crate::units::{Rate, Size, span};
 

@@ -8,15 +8,13 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::Engine;
+use crate::contract::{Offer, PodRequest, Provider, Site, Transport, TransportBoot};
 use crate::ids::{Marker, PodName, RunId};
 use crate::lifecycle::Intent;
+use crate::lifecycle::policy::{Orders, Schedule};
 use crate::local::Local;
-use crate::offer::Offer;
-use crate::policy::{Orders, Schedule};
-use crate::provider::{PodRequest, Provider, Site};
 use crate::remote::scripts;
 use crate::spec::JobSpec;
-use crate::transport::{Transport, TransportBoot};
 use crate::units::{LONGEST, Rate};
 
 /// Shell text that defines `ob_install`.

@@ -13,11 +13,10 @@ use tokio::time::{Instant, sleep_until};
 use super::effects::Effects;
 use super::handle::Inbox;
 use super::{Backend, Bus, Engine, Error, Reporter};
-use crate::event::{Event, RunEvent};
+use crate::contract::{CreateError, ProviderError};
 use crate::lifecycle::{Action, Crew, Input, Member, Mode, News, Request, Task, Work};
-use crate::provider::{CreateError, ProviderError};
 use crate::remote::Launch;
-use crate::status::{RunPhase, RunStatus};
+use crate::report::{Event, RunEvent, RunPhase, RunStatus};
 use crate::store::{DriverLock, Heading, Record, Seq, StoreError};
 use crate::sweep::crowd::Crowd;
 

@@ -2,13 +2,12 @@
 
 use std::path::PathBuf;
 
+use crate::contract::{ProviderError, TransportError};
 use crate::ids::RunId;
 use crate::planner::{Misfit, QueueError};
-use crate::provider::ProviderError;
 use crate::spec::SpecError;
 use crate::store::StoreError;
 use crate::transfer::ProjectError;
-use crate::transport::TransportError;
 
 /// Why a call to the [`Engine`](crate::Engine) failed. Nothing was rented by it. What goes wrong
 /// in a run that has begun is in its [`RunStatus`](crate::RunStatus) instead.

@@ -8,8 +8,8 @@ use jiff::Timestamp;
 
 use super::Bus;
 use super::bus::Changes;
-use crate::event::{Event, LogStream, Progress, RunEvent};
 use crate::ids::RunId;
+use crate::report::{Event, LogStream, Progress, RunEvent};
 use crate::store::log_folder;
 
 const CHUNK: u64 = 256 << 10;

@@ -6,10 +6,10 @@ use serde::Serialize;
 use super::attach::Meanwhile;
 use super::effects::Patience;
 use super::{Engine, Error};
+use crate::contract::{PodInfo, ProviderError};
 use crate::ids::RunId;
 use crate::lifecycle::Mode;
-use crate::provider::{PodInfo, ProviderError};
-use crate::status::RunStatus;
+use crate::report::RunStatus;
 
 /// A pod that a provider lists.
 #[derive(Debug, Clone, PartialEq, Serialize)]

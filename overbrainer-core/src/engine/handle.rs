@@ -9,7 +9,7 @@ use tracing::Instrument;
 use super::{Bus, Engine, Error, Events};
 use crate::ids::RunId;
 use crate::lifecycle::Request;
-use crate::status::RunStatus;
+use crate::report::RunStatus;
 
 pub(super) type Inbox = mpsc::UnboundedReceiver<Request>;
 

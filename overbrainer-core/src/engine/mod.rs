@@ -36,16 +36,14 @@ pub use plan::Plan;
 pub use sweeps::{Sweep, SweepPlan};
 
 pub(crate) use self::clock::Clock;
+use crate::contract::{Needs, Offer, Provider, Transport};
 use crate::ids::RunId;
 use crate::lifecycle::Crew;
 use crate::local::Local;
-use crate::offer::{Needs, Offer};
-use crate::provider::Provider;
+use crate::remote::workload::Workload;
+use crate::report::RunStatus;
 use crate::spec::{JobSpec, SpecError, closest};
-use crate::status::RunStatus;
 use crate::store::{DriverLock, Heading, Record, Store, StoreError};
-use crate::transport::Transport;
-use crate::workload::Workload;
 
 /// Runs jobs on the providers that are registered with it. Cheap to clone.
 ///

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use futures_util::future::join_all;
 
 use super::{Engine, Error, FoundPod, Inventory, Standing};
+use crate::contract::ProviderError;
 use crate::ids::RunId;
 use crate::overview::join::{self, Known};
 use crate::overview::prices::Prices;
@@ -12,8 +13,7 @@ use crate::overview::{
     CostQuery, CostReport, Counters, Entry, FleetMachine, FleetPod, Group, Overview, Resources,
     Settings, UnknownProvider,
 };
-use crate::provider::ProviderError;
-use crate::status::RunStatus;
+use crate::report::RunStatus;
 use crate::store::Heading;
 
 type SweepNames = BTreeMap<RunId, Option<String>>;

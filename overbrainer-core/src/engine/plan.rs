@@ -9,9 +9,9 @@ use secrecy::SecretString;
 
 use super::driver::Handover;
 use super::{Engine, Error, Run};
+use crate::contract::{Needs, Offer, Retention};
 use crate::ids::RunId;
 use crate::lifecycle::{Choice, Crew, Mode};
-use crate::offer::{Needs, Offer, Retention};
 use crate::remote::Launch;
 use crate::remote::link::blocking;
 use crate::spec::{JobSpec, SpecError, Unattended};

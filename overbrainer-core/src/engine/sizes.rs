@@ -7,9 +7,8 @@ use futures_util::future::try_join_all;
 use tokio::sync::{OnceCell, Semaphore};
 
 use super::{Engine, Error};
-use crate::offer::{Needs, Offer};
+use crate::contract::{Needs, Offer, Provider, ProviderError};
 use crate::planner::{Bounds, Catalog, Job, PodSize, Wishlist};
-use crate::provider::{Provider, ProviderError};
 use crate::spec::{Config, GpuSpec, Override, ProviderConfig, Share, SpecError};
 use crate::units::Size;
 

@@ -5,10 +5,8 @@ use std::time::Duration;
 use tempfile::TempDir;
 
 use super::*;
-use crate::event::{Event, PodStatus};
-use crate::outcome::Failure;
-use crate::provider::{CreateError, MockProvider, Site};
-use crate::transport::{MockTransport, TransportBoot};
+use crate::contract::{CreateError, MockProvider, MockTransport, Site, TransportBoot};
+use crate::report::{Event, Failure, PodStatus};
 use crate::units::{Rate, Usd};
 
 fn offer(name: &str, cents: u64, ends_itself: bool) -> Offer {

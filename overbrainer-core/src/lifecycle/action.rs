@@ -4,10 +4,9 @@ use jiff::Timestamp;
 
 use super::pod::Stage;
 use super::{Cancel, Intent, Lifecycle, Mode, Phase, Pod};
-use crate::event::DeleteReason;
 use crate::ids::PodId;
-use crate::outcome::{EndCause, Obstacle};
-use crate::policy::Orders;
+use crate::lifecycle::policy::Orders;
+use crate::report::{DeleteReason, EndCause, Obstacle};
 
 /// Work for the driver. It is started when it is first wanted, dropped when it no longer is, and
 /// ends with one [`Input`](super::Input). All but `Create` are safe to repeat.

@@ -7,11 +7,10 @@ use serde::{Deserialize, Serialize};
 
 use super::pod::Stage;
 use super::{Intent, Lifecycle, Phase, Pod};
-use crate::event::{DeleteReason, PodStatus};
+use crate::contract::{PodInfo, ProviderError};
 use crate::ids::PodId;
-use crate::outcome::{Failure, Obstacle};
 use crate::overview::{Charge, Usage};
-use crate::provider::{PodInfo, ProviderError};
+use crate::report::{DeleteReason, Failure, Obstacle, PodStatus};
 use crate::units::{Usd, elapsed};
 
 /// When to list, in seconds after the outcome was found to be unclear. A pod that the last listing

@@ -6,11 +6,8 @@ use jiff::Timestamp;
 
 use super::pod::Stage;
 use super::{Lifecycle, Mode, Phase, Pod};
-use crate::event::{DeleteReason, PodStatus};
-use crate::offer::Retention;
-use crate::outcome::{Failure, Obstacle};
-use crate::provider::ProviderError;
-use crate::status::PodFate;
+use crate::contract::{ProviderError, Retention};
+use crate::report::{DeleteReason, Failure, Obstacle, PodFate, PodStatus};
 use crate::units::{elapsed, span};
 
 impl Lifecycle {

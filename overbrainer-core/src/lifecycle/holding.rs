@@ -6,14 +6,12 @@ use jiff::Timestamp;
 
 use super::pod::Stage;
 use super::{Cancel, Intent, Job, Lifecycle, Mode, News, Phase, Pod};
-use crate::event::{DeleteReason, Event, PodStatus};
+use crate::contract::{PodInfo, PodState, ProviderError, Retention};
 use crate::ids::PodId;
-use crate::offer::Retention;
-use crate::outcome::{EndCause, Failure, JobEnd, Obstacle, Results};
-use crate::provider::{PodInfo, PodState, ProviderError};
+use crate::remote::workload::Greeting;
+use crate::report::{DeleteReason, EndCause, Event, Failure, JobEnd, Obstacle, PodStatus, Results};
 use crate::spec::Unattended;
 use crate::units::elapsed;
-use crate::workload::Greeting;
 
 impl Lifecycle {
     pub(super) fn on_news(&mut self, now: Timestamp, id: &PodId, news: News) {

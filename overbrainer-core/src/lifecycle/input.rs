@@ -4,14 +4,12 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::event::DeleteReason;
+use crate::contract::{CreateError, Offer, PodInfo, ProviderError};
 use crate::ids::PodId;
-use crate::offer::Offer;
-use crate::outcome::{JobEnd, Obstacle, Results};
-use crate::policy::Orders;
-use crate::provider::{CreateError, PodInfo, ProviderError};
+use crate::lifecycle::policy::Orders;
+use crate::remote::workload::Greeting;
+use crate::report::{DeleteReason, JobEnd, Obstacle, Results};
 use crate::units::Usd;
-use crate::workload::Greeting;
 
 #[derive(Debug, Clone)]
 pub(crate) enum Input {

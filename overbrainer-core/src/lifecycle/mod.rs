@@ -12,6 +12,7 @@ mod ending;
 mod holding;
 mod input;
 mod pod;
+pub(crate) mod policy;
 mod renting;
 mod requests;
 mod summary;
@@ -33,15 +34,15 @@ pub(crate) use pod::{Intent, Pod};
 
 use self::doubts::Doubts;
 use self::pod::Stage;
-use crate::event::{DeleteReason, Event, PodStatus};
+use crate::contract::{Node, Offer, PodInfo};
 use crate::ids::{Marker, PodId, PodName, RunId};
-use crate::offer::Offer;
-use crate::outcome::{EndCause, Failure, JobEnd, Obstacle, Results, Setback};
+use crate::lifecycle::policy::{Limit, Limits};
 use crate::overview::Charge;
-use crate::policy::{Limit, Limits};
-use crate::provider::{Node, PodInfo};
+use crate::report::{
+    DeleteReason, EndCause, Event, Failure, JobEnd, Obstacle, PodFate, PodStatus, PodSummary,
+    Results, Setback,
+};
 use crate::spec::{JobSpec, Unattended};
-use crate::status::{PodFate, PodSummary};
 use crate::units::{Rate, Usd};
 
 /// All that is known about one node. It is stored as JSON, so its shape is part of the store's format.

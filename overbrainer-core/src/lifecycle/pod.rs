@@ -5,12 +5,11 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::event::DeleteReason;
+use crate::contract::{Endpoint, Offer, PodInfo, Retention, Waiting};
 use crate::ids::{PodId, PodName};
-use crate::offer::{Offer, Retention};
+use crate::lifecycle::policy::{Limit, Limits, Orders, Schedule};
 use crate::overview::Charge;
-use crate::policy::{Limit, Limits, Orders, Schedule};
-use crate::provider::{Endpoint, PodInfo, Waiting};
+use crate::report::DeleteReason;
 use crate::units::Rate;
 
 /// A create call, on record before it is made.

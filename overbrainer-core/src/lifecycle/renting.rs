@@ -6,12 +6,10 @@ use jiff::Timestamp;
 
 use super::pod::Stage;
 use super::{Intent, Lifecycle, Mode, Phase, Pod};
-use crate::event::{DeleteReason, PodStatus};
+use crate::contract::{CreateError, Offer, PodInfo};
 use crate::ids::PodName;
-use crate::offer::Offer;
-use crate::outcome::{Failure, Obstacle, Setback};
-use crate::policy::{Limits, SHORTEST_LIFE};
-use crate::provider::{CreateError, PodInfo};
+use crate::lifecycle::policy::{Limits, SHORTEST_LIFE};
+use crate::report::{DeleteReason, Failure, Obstacle, PodStatus, Setback};
 use crate::units::elapsed;
 
 /// A fault that three pods in a row share is the job's, and a fourth would only cost more.

@@ -4,9 +4,7 @@ use jiff::Timestamp;
 
 use super::doubts::Doubts;
 use super::{Cancel, Lifecycle, Phase, Request};
-use crate::event::DeleteReason;
-use crate::outcome::Failure;
-use crate::status::PodFate;
+use crate::report::{DeleteReason, Failure, PodFate};
 use crate::units::Usd;
 
 impl Lifecycle {

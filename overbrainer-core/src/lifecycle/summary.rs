@@ -4,9 +4,8 @@ use jiff::Timestamp;
 
 use super::pod::Stage;
 use super::{Lifecycle, Phase, Pod};
-use crate::offer::Offer;
-use crate::provider::Waiting;
-use crate::status::{PodFate, PodSummary, RunPhase};
+use crate::contract::{Offer, Waiting};
+use crate::report::{PodFate, PodSummary, RunPhase};
 use crate::units::Rate;
 
 impl Pod {

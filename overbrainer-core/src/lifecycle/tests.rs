@@ -3,12 +3,11 @@
 mod arbitrary;
 
 use super::*;
-use crate::offer::Retention;
-use crate::outcome::EndCause;
-use crate::policy::Limit;
-use crate::provider::{CreateError, PodState, ProviderError};
+use crate::contract::{CreateError, PodState, ProviderError, Retention};
+use crate::lifecycle::policy::Limit;
+use crate::remote::workload::Greeting;
+use crate::report::EndCause;
 use crate::units::Usd;
-use crate::workload::Greeting;
 
 const EXITED: JobEnd = JobEnd { exit_code: Some(0), cause: EndCause::Exited };
 const VERIFIED: Results = Results { files: 1, bytes: 1, complete: true };

@@ -4,9 +4,8 @@ use jiff::Timestamp;
 
 use super::Lifecycle;
 use super::pod::Stage;
-use crate::event::DeleteReason;
-use crate::outcome::Failure;
-use crate::policy::Limit;
+use crate::lifecycle::policy::Limit;
+use crate::report::{DeleteReason, Failure};
 use crate::units::span;
 
 /// What a timer does when it fires.

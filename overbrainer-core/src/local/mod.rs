@@ -14,11 +14,11 @@ use async_trait::async_trait;
 use rustix::process::{Pid, Signal, kill_process_group};
 use serde::{Deserialize, Serialize};
 
-use crate::ids::{Marker, PodId, PodName};
-use crate::offer::{Needs, Network, Offer, Retention};
-use crate::provider::{
-    CreateError, Endpoint, PodInfo, PodRequest, PodState, Provider, ProviderError, Site,
+use crate::contract::{
+    CreateError, Endpoint, Needs, Network, Offer, PodInfo, PodRequest, PodState, Provider,
+    ProviderError, Retention, Site,
 };
+use crate::ids::{Marker, PodId, PodName};
 use crate::remote::link::printable;
 use crate::remote::scripts::common;
 use crate::shell::quote;

@@ -13,8 +13,7 @@ use tokio::net::TcpStream;
 use tokio::process::Command;
 
 use super::Local;
-use crate::provider::Endpoint;
-use crate::transport::{Connection, Streams, Terminal, Transport, TransportError};
+use crate::contract::{Connection, Endpoint, Streams, Terminal, Transport, TransportError};
 
 /// The variables that stand in for an image's. The others stay out, as they would on a rented pod:
 /// so a rehearsal shows what is missing, and no key of the user's ends up in a file.

@@ -8,8 +8,8 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::{FleetMachine, Resources};
+use crate::contract::{ProviderError, Waiting};
 use crate::ids::{PodId, PodName, RunId};
-use crate::provider::{ProviderError, Waiting};
 use crate::spec::Config;
 use crate::units::Rate;
 

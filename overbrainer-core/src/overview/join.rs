@@ -1,11 +1,10 @@
 //! Sets a pod that a provider lists beside what the store knows of its run.
 
 use super::{Activity, FleetJob, FleetPod, Group, Resources};
+use crate::contract::{Offer, PodInfo, PodState};
 use crate::engine::{FoundPod, Standing};
-use crate::offer::Offer;
-use crate::provider::{PodInfo, PodState};
+use crate::report::{RunPhase, RunStatus};
 use crate::spec::JobSpec;
-use crate::status::{RunPhase, RunStatus};
 use crate::sweep::{JobState, SweepStatus};
 use crate::units::Rate;
 

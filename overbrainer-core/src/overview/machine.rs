@@ -3,8 +3,8 @@
 use serde::Serialize;
 
 use super::Resources;
+use crate::contract::Offer;
 use crate::ids::PodName;
-use crate::offer::Offer;
 use crate::planner::PodSize;
 use crate::spec::Config;
 use crate::units::Rate;

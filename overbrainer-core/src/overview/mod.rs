@@ -25,8 +25,8 @@ pub use self::resources::{Cores, Resources};
 pub use self::since::parse_since;
 pub(crate) use self::spend::Entry;
 pub use self::spend::{CostQuery, CostReport, CostRow, Grouping, ProviderBill};
-use crate::event::DeleteReason;
-pub use crate::provider::Bill;
+pub use crate::contract::Bill;
+use crate::report::DeleteReason;
 
 /// What has happened over the whole life of the run store. No count ever falls.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]

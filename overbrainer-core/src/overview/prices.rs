@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::resources::gpu_count;
-use crate::offer::{Needs, Offer};
-use crate::provider::{PodInfo, Provider};
+use crate::contract::{Needs, Offer, PodInfo, Provider};
 use crate::spec::{GpuSpec, JobSpec};
 use crate::units::Rate;
 

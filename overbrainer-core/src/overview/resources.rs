@@ -4,8 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 
-use crate::offer::{Accelerators, Offer};
-use crate::provider::PodInfo;
+use crate::contract::{Accelerators, Offer, PodInfo};
 use crate::spec::JobSpec;
 use crate::units::Size;
 

@@ -8,7 +8,7 @@ use jiff::tz::TimeZone;
 use serde::Serialize;
 
 use super::{Charge, Group, Usage};
-use crate::provider::{Bill, ProviderError};
+use crate::contract::{Bill, ProviderError};
 use crate::units::{Usd, seconds};
 
 /// What the rows of a [`CostReport`] stand for.

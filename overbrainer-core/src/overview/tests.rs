@@ -5,9 +5,8 @@ use jiff::tz::{TimeZone, offset};
 use proptest::prelude::*;
 
 use super::*;
+use crate::contract::{Bill, MockProvider, MockTransport, PodInfo, PodState, ProviderError};
 use crate::ids::{Marker, PodName, RunId};
-use crate::provider::{Bill, MockProvider, PodInfo, PodState, ProviderError};
-use crate::transport::MockTransport;
 use crate::{Engine, Offer, Rate, Size, Usd};
 
 fn at(text: &str) -> Timestamp {

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use super::misfit::{Misfit, describe};
 use super::set::{Axis, Set};
 use super::size::PodSize;
-use crate::offer::{Accelerators, Needs, Offer};
+use crate::contract::{Accelerators, Needs, Offer};
 use crate::spec::{GpuSpec, Label, Share, closest};
 use crate::units::{Rate, Size, Usd};
 

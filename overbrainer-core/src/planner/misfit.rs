@@ -1,6 +1,6 @@
 //! Why a job gets no pod.
 
-use crate::offer::Needs;
+use crate::contract::Needs;
 use crate::units::Rate;
 
 /// Why no offer fits a job.

@@ -8,6 +8,7 @@ mod bounds;
 mod brute_force;
 mod catalog;
 mod misfit;
+pub(crate) mod queue;
 mod set;
 mod size;
 mod wishlist;
@@ -18,8 +19,8 @@ pub use misfit::Misfit;
 pub use size::PodSize;
 pub use wishlist::{Job, Reason, Unsatisfied, Wish, Wishlist};
 
-use crate::offer::{Needs, Offer};
-pub use crate::queue::{QueueError, Slurm, Source, Update, Watch};
+use crate::contract::{Needs, Offer};
+pub use crate::planner::queue::{QueueError, Slurm, Source, Update, Watch};
 pub use crate::spec::{Config, Override, Share};
 
 /// [`Catalog::rank`] for offers as the provider made them, with none of the user's settings.

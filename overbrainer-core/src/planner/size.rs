@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::offer::{Accelerators, Gpus, Offer};
+use crate::contract::{Accelerators, Gpus, Offer};
 use crate::spec::Override;
 use crate::units::{Rate, Size, Usd};
 

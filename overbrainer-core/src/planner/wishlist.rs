@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{Bounds, Catalog, Misfit, PodSize};
-use crate::offer::Needs;
+use crate::contract::Needs;
 use crate::spec::JobSpec;
 use crate::units::{Rate, Usd};
 

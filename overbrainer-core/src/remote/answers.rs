@@ -3,11 +3,10 @@
 use std::time::Duration;
 
 use super::link::printable;
-use crate::event::DeleteReason;
-use crate::outcome::{EndCause, JobEnd};
+use crate::remote::workload::{Fault, Greeting};
+use crate::report::{DeleteReason, EndCause, JobEnd};
 use crate::transfer::Codec;
 use crate::units::{LONGEST, Rate, Usd};
-use crate::workload::{Fault, Greeting};
 
 /// The answer to `hello`.
 #[derive(Debug, Clone, Default, PartialEq)]

@@ -8,10 +8,10 @@ use secrecy::{ExposeSecret, SecretString};
 
 use super::scripts::{INSTALL, common, quote_path};
 use crate::ids::{Marker, RunId};
+use crate::remote::workload::Lineup;
 use crate::shell::{compact, quote};
 use crate::spec::{Command, JobSpec};
 use crate::transfer::Digest;
-use crate::workload::Lineup;
 
 /// The longest that a node may be silent before its peers take it for lost.
 const PATIENCE: Duration = Duration::from_secs(120);

@@ -17,10 +17,9 @@ use tokio_util::io::{InspectReader, InspectWriter, SyncIoBridge};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::scripts::quote_path;
-use crate::provider::Endpoint;
+use crate::contract::{Connection, Endpoint, Streams, Transport, TransportError};
+use crate::remote::workload::Fault;
 use crate::shell::quote;
-use crate::transport::{Connection, Streams, Transport, TransportError};
-use crate::workload::Fault;
 
 /// What `agent.sh` prints before anything else.
 const MARK: &[u8] = b"\x01overbrainer\n";

@@ -11,9 +11,9 @@ use tokio::io::AsyncBufReadExt;
 
 use super::link::{Hitch, Link, Reply, blocking};
 use crate::engine::Bus;
-use crate::event::LogStream;
+use crate::remote::workload::Fault;
+use crate::report::LogStream;
 use crate::transfer::Codec;
-use crate::workload::Fault;
 
 /// A lag that following makes up for faster than a new command would.
 const SMALL_LAG: u64 = 1 << 20;

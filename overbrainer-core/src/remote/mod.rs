@@ -6,6 +6,7 @@ pub(crate) mod link;
 mod log;
 pub(crate) mod scripts;
 mod session;
+pub(crate) mod workload;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -19,19 +20,17 @@ use self::answers::Hello;
 use self::link::{Link, blocking, read_text};
 use self::scripts::quote_path;
 use self::session::ShellSession;
+use crate::contract::{Endpoint, Site, Transport};
 use crate::engine::Reporter;
-use crate::event::DeleteReason;
 use crate::ids::{Marker, RunId};
 use crate::lifecycle::Lifecycle;
-use crate::outcome::Results;
-use crate::provider::{Endpoint, Site};
+use crate::remote::workload::{Fault, Greeting, Session, Target, Task, Workload};
+use crate::report::{DeleteReason, Results};
 use crate::shell::quote;
 use crate::spec::JobSpec;
 use crate::store::{Record, Store, log_folder};
 use crate::sweep::shift::Post;
 use crate::transfer::{Digest, Downloads, LANES, Restarts, Sent, Upload};
-use crate::transport::Transport;
-use crate::workload::{Fault, Greeting, Session, Target, Task, Workload};
 
 /// One connection for each log, one that waits for the job's end, and one for everything else.
 const CONTROL_CONNECTIONS: usize = 4;

@@ -2,13 +2,11 @@
 
 use std::time::Duration;
 
+use crate::contract::{PodRequest, Retention, Site, TransportBoot};
 use crate::ids::Marker;
 use crate::lifecycle::Intent;
-use crate::offer::Retention;
-use crate::provider::{PodRequest, Site};
 use crate::shell::{REMOVE, compact, quote};
 use crate::spec::{JobSpec, Unattended};
-use crate::transport::TransportBoot;
 
 const COMMON: &str = include_str!("scripts/common.sh");
 pub(super) const INSTALL: &str = include_str!("scripts/install.sh");

@@ -15,12 +15,11 @@ use super::answers::{Ending, Hello};
 use super::launch::Script;
 use super::link::{Link, read_text};
 use super::log::Log;
-use crate::event::LogStream;
-use crate::outcome::{EndCause, JobEnd, Results};
-use crate::policy::Orders;
+use crate::contract::TransportError;
+use crate::lifecycle::policy::Orders;
+use crate::remote::workload::{Fault, Lineup, Seat, Session, Target, Task};
+use crate::report::{EndCause, JobEnd, LogStream, Results};
 use crate::transfer::{Destination, LANES};
-use crate::transport::TransportError;
-use crate::workload::{Fault, Lineup, Seat, Session, Target, Task};
 
 /// A transfer whose connections live but move nothing for this long is begun again.
 const STALL: Duration = Duration::from_secs(300);

@@ -8,7 +8,7 @@ use serde::Serialize;
 use toml::Value;
 
 use super::{SpecError, file, keys, values};
-use crate::provider::ProviderError;
+use crate::contract::ProviderError;
 use crate::units::{ParseError, Rate, Size};
 
 const MILLION: u32 = 1_000_000;

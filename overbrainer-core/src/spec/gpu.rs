@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::offer::Gpus;
+use crate::contract::Gpus;
 use crate::units::{ParseError, Size};
 
 const MOST_GPUS: u32 = 1024;

@@ -18,7 +18,7 @@ pub use gpu::GpuSpec;
 pub(crate) use gpu::Label;
 pub use keys::{Key, KeyKind};
 
-use crate::policy::Limits;
+use crate::lifecycle::policy::Limits;
 use crate::units::{Rate, Size, Usd};
 
 const MOST_RESTARTS: u32 = 100;

@@ -18,9 +18,9 @@ use serde::de::DeserializeOwned;
 pub(crate) use lock::{DriverLock, is_locked};
 pub(crate) use sweeps::{SweepHeading, SweepRecord};
 
-use crate::event::RunEvent;
 use crate::ids::RunId;
 use crate::lifecycle::{Crew, Request};
+use crate::report::RunEvent;
 use crate::spec::JobSpec;
 
 /// Each takes the store from the format version of its index to the next.

@@ -6,9 +6,9 @@ use jiff::Timestamp;
 use rusqlite::{Connection, TransactionBehavior, params};
 
 use super::{Seq, Store, Stored, append, json, summary};
-use crate::event::{Event, RunEvent};
 use crate::ids::RunId;
 use crate::lifecycle::Crew;
+use crate::report::{Event, RunEvent};
 use crate::sweep::roster::Roster;
 use crate::sweep::{Scheme, SweepJob};
 

@@ -10,8 +10,8 @@ use super::crowd::Crowd;
 use super::{JobState, Scheme, SweepJob};
 use crate::engine::Clock;
 use crate::ids::RunId;
+use crate::remote::workload::Task;
 use crate::store::{Store, StoreError, SweepHeading};
-use crate::workload::Task;
 
 /// A job that has been lost with this many pods may well be what brings them down.
 const MOST_ATTEMPTS: u32 = 3;

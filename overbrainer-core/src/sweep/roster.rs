@@ -11,9 +11,8 @@ use serde::{Deserialize, Serialize};
 
 use super::Scheme;
 use crate::ids::RunId;
-use crate::outcome::{EndCause, Failure};
-use crate::policy::{Limit, Limits, SHORTEST_LIFE};
-use crate::status::RunStatus;
+use crate::lifecycle::policy::{Limit, Limits, SHORTEST_LIFE};
+use crate::report::{EndCause, Failure, RunStatus};
 use crate::units::{Rate, Usd, elapsed};
 
 /// Unless it would be the only one, no pod is rented that could live no longer than this.

@@ -13,11 +13,11 @@ use futures_util::stream::{FuturesUnordered, StreamExt};
 use super::queue::Queue;
 use super::{JobState, SweepJob};
 use crate::ids::RunId;
-use crate::outcome::{EndCause, JobEnd, Results};
-use crate::policy::Orders;
+use crate::lifecycle::policy::Orders;
+use crate::remote::workload::{Fault, Greeting, Lineup, Session, Target, Task, Workload};
+use crate::report::{EndCause, JobEnd, Results};
 use crate::store::StoreError;
 use crate::units::elapsed;
-use crate::workload::{Fault, Greeting, Lineup, Session, Target, Task, Workload};
 
 /// How many ended jobs may wait for their download before the next is held back. Each has a copy
 /// of the project on the pod's disk.

@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::{JobState, SweepJob};
-use crate::offer::Offer;
+use crate::contract::Offer;
+use crate::lifecycle::policy::Limits;
 use crate::planner::Bounds;
-use crate::policy::Limits;
 use crate::spec::{Command, JobSpec, SpecError};
 
 const MOST_JOBS: usize = 100_000;

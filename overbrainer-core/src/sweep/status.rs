@@ -8,9 +8,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::ids::RunId;
-use crate::outcome::{JobEnd, Results};
-use crate::policy::{Limit, Limits};
-use crate::status::RunStatus;
+use crate::lifecycle::policy::{Limit, Limits};
+use crate::report::{JobEnd, Results, RunStatus};
 use crate::units::{Usd, seconds};
 
 /// A sweep as its record has it.

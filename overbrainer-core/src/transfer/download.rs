@@ -19,13 +19,12 @@ use super::restarts::{Restarts, Restored};
 use super::select::{CLUTTER, Selection, select};
 use super::staging::{Staging, Version, sync};
 use crate::engine::Reporter;
-use crate::event::Transfer;
 use crate::ids::RunId;
-use crate::outcome::Results;
 use crate::remote::link::{Hitch, Link, blocking};
+use crate::remote::workload::Fault;
+use crate::report::{Results, Transfer};
 use crate::spec::JobSpec;
 use crate::units::Size;
-use crate::workload::Fault;
 
 /// A file that has not changed for this many nanoseconds is taken to be written.
 const SETTLED: u64 = 1_500_000_000;

@@ -11,7 +11,7 @@ use super::listing::Entry;
 use super::piece::{Digest, Hasher, LARGE, Piece, copy_hashing};
 use super::staging::{Staging, Version};
 use crate::remote::link::{Hitch, Link};
-use crate::workload::Fault;
+use crate::remote::workload::Fault;
 
 /// What a file costs beyond its bytes, when batches are weighed.
 const FILE_WEIGHT: u64 = 4096;

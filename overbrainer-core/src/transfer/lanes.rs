@@ -6,9 +6,9 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use futures_util::stream::{FuturesUnordered, StreamExt};
 
 use crate::engine::Bus;
-use crate::event::{Progress, Transfer};
 use crate::remote::link::Hitch;
-use crate::workload::Fault;
+use crate::remote::workload::Fault;
+use crate::report::{Progress, Transfer};
 
 /// How many connections carry a transfer. sshd lets each have 2 MiB under way, so eight fill
 /// 1 Gbit/s at a round trip of 80 ms.

@@ -14,7 +14,7 @@ use super::path::RelPath;
 use super::piece::{Digest, Piece};
 use super::scan::RESULTS_FOLDER;
 use crate::ids::RunId;
-use crate::workload::Fault;
+use crate::remote::workload::Fault;
 
 pub const STAGING_PREFIX: &str = ".overbrainer-partial-";
 

@@ -7,14 +7,13 @@ use tokio::time::{Instant, sleep};
 
 use super::work::Contact;
 use super::{Effects, Subject};
-use crate::event::DeleteReason;
+use crate::contract::{Endpoint, PodState, TransportError};
 use crate::ids::PodId;
 use crate::lifecycle::News;
-use crate::provider::{Endpoint, PodState};
 use crate::remote::link::printable;
 use crate::remote::scripts::{BOOT_BANNER, BOOT_FAILED};
-use crate::transport::TransportError;
-use crate::workload::Fault;
+use crate::remote::workload::Fault;
+use crate::report::DeleteReason;
 
 const SECOND: Duration = Duration::from_secs(1);
 

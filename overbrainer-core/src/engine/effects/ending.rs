@@ -6,11 +6,11 @@ use jiff::Timestamp;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{Effects, Subject};
+use crate::contract::{PodState, ProviderError};
 use crate::ids::PodId;
 use crate::lifecycle::{Mode, News, Pod};
-use crate::outcome::Obstacle;
-use crate::provider::{PodState, ProviderError};
 use crate::remote::scripts::BACKSTOP_DELAY;
+use crate::report::Obstacle;
 use crate::units::elapsed;
 
 /// How long a pod may take to clear its folder and note that it is released.

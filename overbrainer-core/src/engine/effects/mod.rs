@@ -11,17 +11,18 @@ use self::work::Contact;
 use super::clock::Clock;
 use super::driver::Shared;
 use super::{Backend, Reporter};
+use crate::contract::{
+    CreateError, Endpoint, Needs, Offer, PodInfo, ProviderError, Retention, Site,
+};
 use crate::ids::PodId;
 use crate::lifecycle::{Action, Crew, Input, Intent, Lifecycle, Member, News, Pod, Task};
-use crate::offer::{Needs, Offer, Retention};
-use crate::outcome::Obstacle;
-use crate::provider::{CreateError, Endpoint, PodInfo, ProviderError, Site};
 use crate::remote::scripts::pod_request;
+use crate::remote::workload::{Lineup, Target, Workload};
 use crate::remote::{Dialer, Remote};
+use crate::report::Obstacle;
 use crate::spec::GpuSpec;
 use crate::sweep::shift::Shifts;
 use crate::units::elapsed;
-use crate::workload::{Lineup, Target, Workload};
 
 /// Those of one node.
 pub(super) struct Effects {

@@ -6,14 +6,13 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::{Effects, Subject};
+use crate::contract::{Endpoint, PodState, TransportError};
 use crate::ids::PodId;
 use crate::lifecycle::{News, Work};
-use crate::outcome::Obstacle;
-use crate::provider::{Endpoint, PodState};
 use crate::remote::scripts::BACKSTOP_DELAY;
-use crate::transport::TransportError;
+use crate::remote::workload::{Fault, Session};
+use crate::report::Obstacle;
 use crate::units::elapsed;
-use crate::workload::{Fault, Session};
 
 /// How often work is tried that fails although the pod answers.
 const TRIES: u32 = 3;

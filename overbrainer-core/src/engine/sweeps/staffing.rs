@@ -6,15 +6,15 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::foreman::Foreman;
+use crate::contract::Retention;
 use crate::engine::driver::Handover;
 use crate::engine::plan::secrets;
 use crate::engine::{Control, Error, Run};
 use crate::ids::RunId;
 use crate::lifecycle::{Mode, Request};
-use crate::offer::Retention;
 use crate::remote::link::blocking;
+use crate::report::{RunPhase, RunStatus};
 use crate::spec::JobSpec;
-use crate::status::{RunPhase, RunStatus};
 use crate::sweep::roster::Worker;
 use crate::transfer::Upload;
 use crate::units::elapsed;

@@ -3,10 +3,9 @@
 use jiff::Timestamp;
 
 use super::Crew;
-use crate::event::DeleteReason;
 use crate::lifecycle::pod::Stage;
 use crate::lifecycle::{Action, Lifecycle, Phase, Pod, Task, Work};
-use crate::outcome::Obstacle;
+use crate::report::{DeleteReason, Obstacle};
 use crate::units::Usd;
 
 /// The most that the nodes of whole rounds have cost. The pods of a cluster cost as much as its

@@ -4,11 +4,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::Crew;
-use crate::conditions::Reason;
-use crate::event::Event;
 use crate::lifecycle::pod::Stage;
 use crate::lifecycle::{Cancel, Lifecycle, Phase};
-use crate::outcome::{EndCause, Failure, JobEnd, Results};
+use crate::report::{EndCause, Event, Failure, JobEnd, Reason, Results};
 
 /// The last that was published about the job of a whole group.
 #[derive(Debug, Clone, Copy, Default, PartialEq, PartialOrd, Serialize, Deserialize)]

@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::nodes::Role;
-use crate::offer::Offer;
+use crate::contract::Offer;
+use crate::report::Role;
 use crate::spec::{GpuSpec, JobSpec};
 use crate::units::Rate;
 

@@ -19,17 +19,14 @@ use serde::{Deserialize, Serialize};
 use self::ending::Told;
 pub(crate) use self::formation::{Choice, Formation};
 use super::{Action, Input, Lifecycle, Mode, Pod, Request};
-use crate::conditions::Conditions;
-use crate::event::Event;
+use crate::contract::PodInfo;
 use crate::ids::{PodId, RunId};
-use crate::nodes::Muster;
-use crate::outcome::Failure;
+use crate::lifecycle::policy::Limits;
 use crate::overview::Charge;
-use crate::policy::Limits;
-use crate::provider::PodInfo;
+use crate::remote::workload::Seat;
+use crate::report::{Conditions, Event, Failure, Muster};
 use crate::spec::JobSpec;
 use crate::units::Usd;
-use crate::workload::Seat;
 
 /// A node's place among all that a run has had. It never changes.
 pub(crate) type Member = usize;

@@ -5,18 +5,15 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::{Choice, Crew, cluster};
-use crate::event::{DeleteReason, Event, PodStatus};
+use crate::contract::{Node, Offer};
 use crate::ids::PodName;
 use crate::lifecycle::pod::Stage;
+use crate::lifecycle::policy::Limits;
 use crate::lifecycle::renting::MOST_FAILED_PODS;
 use crate::lifecycle::{Input, Lifecycle, Mode, Phase, Terms};
-use crate::nodes::{Muster, WaitingNode};
-use crate::offer::Offer;
-use crate::outcome::{Failure, Setback};
-use crate::policy::Limits;
-use crate::provider::Node;
+use crate::remote::workload::Seat;
+use crate::report::{DeleteReason, Event, Failure, Muster, PodStatus, Setback, WaitingNode};
 use crate::units::span;
-use crate::workload::Seat;
 
 impl Crew {
     /// Whether a round that has not been launched may still lead to one that is.

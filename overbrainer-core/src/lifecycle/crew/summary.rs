@@ -6,12 +6,12 @@ use jiff::Timestamp;
 
 use super::Crew;
 use super::ending::Outcome;
-use crate::conditions::{ConditionKind, Conditions, Reason};
 use crate::lifecycle::Lifecycle;
-use crate::nodes::{NodeStatus, Role, RoleCounts};
-use crate::outcome::{EndCause, Failure, Obstacle, Results};
 use crate::overview::Usage;
-use crate::status::{RunPhase, RunStatus};
+use crate::report::{
+    ConditionKind, Conditions, EndCause, Failure, NodeStatus, Obstacle, Reason, Results, Role,
+    RoleCounts, RunPhase, RunStatus,
+};
 use crate::store::Heading;
 
 /// A run is in the first of these phases that any of its nodes is in.

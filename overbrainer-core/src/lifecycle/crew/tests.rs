@@ -3,15 +3,14 @@
 use std::time::Duration;
 
 use super::*;
-use crate::conditions::Reason;
+use crate::contract::{
+    CreateError, Endpoint, Network, Offer, PodState, ProviderError, Retention, Waiting,
+};
 use crate::lifecycle::{News, Phase, Task, Work};
-use crate::offer::{Network, Offer, Retention};
-use crate::outcome::{EndCause, JobEnd, Obstacle, Results};
-use crate::provider::{CreateError, Endpoint, PodState, ProviderError, Waiting};
-use crate::status::{RunPhase, RunStatus};
+use crate::remote::workload::Greeting;
+use crate::report::{EndCause, JobEnd, Obstacle, Reason, Results, RunPhase, RunStatus};
 use crate::store::Heading;
 use crate::units::Rate;
-use crate::workload::Greeting;
 use crate::{DeleteReason, Role};
 
 const VERIFIED: Results = Results { files: 1, bytes: 1, complete: true };

@@ -11,14 +11,14 @@ use tokio_util::io::SyncIoBridge;
 use super::pack::Pack;
 use super::{Content, LargeFile, Part, Upload};
 use crate::engine::Reporter;
-use crate::event::Transfer;
 use crate::remote::link::{Hitch, Link, PIPE, blocking, read_text};
+use crate::remote::workload::Fault;
+use crate::report::Transfer;
 use crate::transfer::codec::Codec;
 use crate::transfer::lanes::{self, LANES, Meter};
 use crate::transfer::piece::{Digest, Piece, copy_hashing};
 use crate::transfer::scan::ProjectError;
 use crate::units::{Size, span};
-use crate::workload::Fault;
 
 /// How long an upload's speed is measured for before it is judged.
 const TRIAL: Duration = Duration::from_secs(15);

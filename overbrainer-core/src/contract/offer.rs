@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::policy::Limits;
+use crate::lifecycle::policy::Limits;
 use crate::spec::{GpuSpec, JobSpec};
 use crate::units::{Rate, Size};
 

@@ -2,9 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::outcome::{JobEnd, Results};
-use crate::provider::Waiting;
-use crate::status::{PodSummary, RunPhase};
+use super::{JobEnd, PodSummary, Results, RunPhase};
+use crate::contract::Waiting;
 
 /// One node of a run.
 #[derive(Debug, Clone, PartialEq, Serialize)]

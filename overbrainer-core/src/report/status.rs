@@ -7,11 +7,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::conditions::Condition;
+use super::{Condition, Failure, JobEnd, NodeStatus, Obstacle, Results, Role, RoleCounts};
 use crate::ids::{PodId, PodName, RunId};
-use crate::nodes::{NodeStatus, Role, RoleCounts};
-use crate::outcome::{Failure, JobEnd, Obstacle, Results};
-use crate::policy::Limits;
+use crate::lifecycle::policy::Limits;
 use crate::units::{Rate, Usd, seconds};
 
 /// A run as its record has it. The provider is not asked, so a run that nobody drives may have

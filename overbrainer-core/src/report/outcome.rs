@@ -4,11 +4,10 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::conditions::Reason;
-use crate::event::DeleteReason;
+use super::{DeleteReason, Reason};
+use crate::contract::ProviderError;
 use crate::ids::PodName;
-use crate::policy::Limit;
-use crate::provider::ProviderError;
+use crate::lifecycle::policy::Limit;
 
 /// How a job ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

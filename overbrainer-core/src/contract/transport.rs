@@ -7,7 +7,7 @@ use secrecy::SecretString;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::watch;
 
-use crate::provider::Endpoint;
+use super::Endpoint;
 
 /// Reaches pods. Job control and transfers are built on top of it, by the engine.
 #[cfg_attr(any(test, feature = "mock"), mockall::automock)]

@@ -5,10 +5,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::{JobEnd, Muster, Results};
 use crate::ids::{PodId, PodName, RunId};
-use crate::nodes::Muster;
-use crate::outcome::{JobEnd, Results};
-use crate::policy::Limit;
+use crate::lifecycle::policy::Limit;
 use crate::sweep::SweepJob;
 use crate::units::{Rate, Usd, seconds};
 

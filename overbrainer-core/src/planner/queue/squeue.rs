@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use super::QueueError;
-use crate::offer::Needs;
+use crate::contract::Needs;
 use crate::planner::Job;
 use crate::spec::GpuSpec;
 use crate::units::Size;

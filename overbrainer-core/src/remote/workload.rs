@@ -8,13 +8,11 @@ use std::time::Duration;
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
-use crate::event::DeleteReason;
+use crate::contract::{Endpoint, Site, TransportError};
 use crate::ids::{PodName, RunId};
-use crate::outcome::{EndCause, JobEnd, Results};
-use crate::policy::Orders;
-use crate::provider::{Endpoint, Site};
+use crate::lifecycle::policy::Orders;
+use crate::report::{DeleteReason, EndCause, JobEnd, Results};
 use crate::spec::JobSpec;
-use crate::transport::TransportError;
 
 /// One node's part of a run's job, with its project, its secrets and its results folder.
 #[async_trait]
