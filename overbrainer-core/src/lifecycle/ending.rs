@@ -92,6 +92,10 @@ impl Lifecycle {
         let collected = self.is_collected();
         self.with_pod(|pod| {
             pod.overtime |= pod.is_due(now, |schedule| schedule.park).is_some();
+            // It bills from the call on, however long the provider takes to show that.
+            if let Stage::Resuming { not_before } = pod.stage {
+                pod.seen_running(not_before.min(now));
+            }
             pod.seen_running(now);
             pod.waiting = None;
             pod.endpoint = None;

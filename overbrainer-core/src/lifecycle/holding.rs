@@ -320,6 +320,12 @@ impl Lifecycle {
 
     fn on_blocked(&mut self, now: Timestamp, obstacle: Obstacle) {
         self.drive.must_look = false;
+        let was_wiped =
+            |pod: &Pod| pod.intent.offer.retention == Retention::None && pod.was_ever_parked();
+        // No later try would find the folder, and the pod would bill on until a limit.
+        if matches!(obstacle, Obstacle::Collection(_)) && self.pod().is_some_and(was_wiped) {
+            return self.on_dead(now, "it was stopped, and has no lasting disk", None);
+        }
         let stops_collection =
             matches!(obstacle, Obstacle::LocalDiskFull(_) | Obstacle::Collection(_));
         self.obstacle = Some(obstacle);

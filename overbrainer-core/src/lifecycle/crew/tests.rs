@@ -365,3 +365,24 @@ fn no_pod_is_asked_for_by_the_step_that_ends_the_start() {
     assert!(!rig.tell(&[0, 2], News::Gone).crew.is_open());
     assert_eq!(rig.reason(), Reason::PodFailed);
 }
+
+#[test]
+fn a_node_that_is_started_again_bills_from_that_call() {
+    let mut rig = Rig::new(|_| {});
+    let stopped = rig.run().info(1, PodState::Stopped);
+    rig.tell(&[1], News::Seen(stopped)).now += Duration::from_mins(3);
+    assert_eq!(rig.tell(&[1], News::Resumed).status().estimated_spend, Usd::from_cents(30));
+}
+
+#[test]
+fn a_stopped_node_without_a_lasting_disk_does_not_hold_the_restart_up() {
+    let mut rig = Rig::new(|spec| spec.restarts = 1);
+    let stopped = rig.run().info(1, PodState::Stopped);
+    rig.crew.members[1].with_pod(|pod| pod.intent.offer.retention = Retention::None);
+    rig.tell(&[1], News::Seen(stopped)).tell(&[1], News::Resumed);
+    rig.tell(&[1], News::Booted(Greeting::default())).end(&[1], 0, EndCause::Lost);
+    rig.tell(&[1], News::Blocked(Obstacle::Collection("the folder cannot be read".into())));
+    assert_eq!(rig.deleting(), [1]);
+    rig.lose(1).end(&[0, 2], 143, EndCause::Peer).collect(&[0, 2]);
+    assert_eq!(rig.creating(), ["overbrainer-run-2-0 east 400"]);
+}
