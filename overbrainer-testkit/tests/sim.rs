@@ -102,6 +102,11 @@ fn a_group_starts_and_fails_together_under_seeded_mixes_of_faults() {
 }
 
 #[test]
+fn a_restart_allows_for_a_pod_that_was_started_again_in_vain() {
+    assert_eq!(Scenario::seeded_group(2901).run().unwrap().starts, 2);
+}
+
+#[test]
 fn a_sweep_whose_store_is_full_does_not_spin() {
     assert!(Scenario::seeded_sweep(11_318).run().is_ok());
 }

@@ -286,6 +286,13 @@ impl simulation::Session for Session {
             }
         };
         let whole = self.cloud.with(room)?;
+        let is_wiped = self.cloud.with(|world| {
+            let folder = &world.folders[world.pods[self.pod].folder];
+            folder.home.is_none() && folder.path.is_none()
+        });
+        if is_wiped {
+            return Err(Fault::Failed("the job's folder cannot be read".into()));
+        }
         self.transfer(|records, moved| {
             records.fetched += moved;
             whole.saturating_sub(records.fetched)

@@ -54,8 +54,14 @@ impl Job {
 
     /// The same for its `run`.
     pub fn part_of(&self, rank: usize) -> (Ms, i32) {
-        let fails = self.failing.filter(|it| it.rank == rank).and_then(|it| it.after);
-        fails.map_or((self.uneven(rank), 0), |after| (after, Failing::CODE))
+        match self.failing.and_then(|it| Some((it.rank, it.after?))) {
+            Some((first, after)) if rank == first => (after, Failing::CODE),
+            // A neighbour that needs it goes down with it, sooner than anyone could stop it.
+            Some((first, after)) if rank + 1 == first && self.outlives_peers.is_some() => {
+                (after + 20, 1)
+            }
+            _ => (self.uneven(rank), 0),
+        }
     }
 }
 
