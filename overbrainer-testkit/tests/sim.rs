@@ -54,7 +54,7 @@ fn a_group_that_crashes_at_any_step_stops_billing_if_nobody_comes() {
 }
 
 #[test]
-#[ignore = "takes a minute"]
+#[ignore = "takes minutes"]
 fn a_group_that_crashes_at_any_step_breaks_no_promise_whoever_comes() {
     use Return::{Attach, Follow, Gc, Never};
     let returns = [(2, Attach), (100, Attach), (1800, Follow), (30, Gc), (0, Never)];
