@@ -133,7 +133,8 @@ impl Session {
                 Some(outcome) => (0, outcome),
                 None => (spread(&mut world.rng, 100, 15 * SECOND), Err(broken())),
             };
-            if is_cut {
+            // A restart gives a pod another port, which only the provider can tell.
+            if is_cut || (!is_up && world.weather.blocks_clients(world.now)) {
                 world.audit.files[self.pod].out_of_reach_until = world.now + delay;
             }
             world.note(format_args!("{name} {:?} on pod-{}: {outcome:?}", self.task, self.pod));
