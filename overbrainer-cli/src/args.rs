@@ -27,13 +27,13 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Rent a pod, run a job on it, collect the results and delete the pod
+    /// Rent pods, run a job on them, collect the results and delete the pods
     #[command(after_help = EXIT_CODES)]
     Run(RunArgs),
     /// Run many jobs on a few pods, under one budget
     #[command(after_help = EXIT_CODES)]
     Sweep(SweepArgs),
-    /// Follow a run or a sweep to its end, starting its pod again if that was parked
+    /// Follow a run or a sweep to its end, starting any pod again that was parked
     #[command(after_help = EXIT_CODES)]
     Attach { run: String },
     /// Print a run's log
@@ -49,7 +49,7 @@ pub enum Command {
         #[arg(long, value_name = "RANK", conflicts_with = "job")]
         node: Option<u32>,
     },
-    /// Stop a job, collect what it wrote and delete its pod, unless that is to be kept
+    /// Stop a job, collect what it wrote and delete its pods, unless they are to be kept
     Cancel { run: String },
     /// Open a shell on a run's pod, in the job's folder
     Ssh {
@@ -86,7 +86,7 @@ pub enum Command {
     Fleet(crate::commands::fleet::FleetCommand),
     /// Write an overbrainer.toml for the current folder
     Init,
-    /// Check the store, the API key and the job file
+    /// Check the store, the providers in use and the job file
     Doctor,
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
@@ -101,13 +101,13 @@ pub enum Command {
 pub enum PodCommand {
     /// List the pods that the providers have
     Ls,
-    /// Delete a run's pod
+    /// Delete a run's pods
     Rm {
         run: String,
-        /// Delete it even if that loses results
+        /// Delete them even if that loses results
         #[arg(long)]
         force: bool,
-        /// Only close the record, for a pod that this API key cannot see
+        /// Only close the record, for a pod that can no longer be seen
         #[arg(long, conflicts_with = "force")]
         forget: bool,
     },

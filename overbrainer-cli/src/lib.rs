@@ -6,6 +6,7 @@
 mod args;
 mod commands;
 mod follower;
+mod foreground;
 mod job;
 mod problem;
 mod view;
@@ -84,7 +85,8 @@ fn with_built_in_providers(engine: Engine) -> Engine {
     let engine = engine.register("hosts", hosts.clone(), hosts);
     let kubernetes = Kubernetes::new(engine.home(), engine.provider_config("kubernetes"));
     let engine = engine.register("kubernetes", kubernetes.clone(), kubernetes);
-    engine.register("runpod", Runpod::from_env(), Ssh)
+    let runpod = Runpod::from_env().with_config(engine.provider_config("runpod"));
+    engine.register("runpod", runpod, Ssh)
 }
 
 async fn dispatch(

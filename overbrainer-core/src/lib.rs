@@ -27,13 +27,13 @@ mod engine;
 #[doc(hidden)]
 pub mod fuzzing;
 mod ids;
+pub mod kit;
 mod lifecycle;
 mod local;
 pub mod overview;
 pub mod planner;
 mod remote;
 mod report;
-pub mod shell;
 mod spec;
 mod store;
 mod sweep;

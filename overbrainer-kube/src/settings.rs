@@ -138,11 +138,10 @@ fn name(value: &Value) -> Parsed<String> {
 }
 
 fn switch(value: &Value) -> Parsed<bool> {
-    match word(value).as_str() {
-        "true" | "yes" | "on" => Ok(true),
-        "false" | "no" | "off" | "none" => Ok(false),
-        _ => Err("true or false"),
-    }
+    let word = word(value);
+    overbrainer_core::kit::switch(&word)
+        .or((word == "none").then_some(false))
+        .ok_or("true or false")
 }
 
 fn storage(value: &Value) -> Parsed<Storage> {

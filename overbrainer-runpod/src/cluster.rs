@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
-use overbrainer_core::shell::quote;
+use overbrainer_core::kit::quote;
 use overbrainer_core::{CreateError, Node, PodInfo, PodRequest, ProviderError};
 use reqwest::Method;
 use serde_json::{Value, json};

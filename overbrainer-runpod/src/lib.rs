@@ -43,16 +43,18 @@ use jiff::Timestamp;
 use overbrainer_core::overview::Bill;
 use overbrainer_core::{
     Console, CreateError, Needs, Offer, PodId, PodInfo, PodName, PodRequest, Provider,
-    ProviderError, Site,
+    ProviderConfig, ProviderError, Site,
 };
 use secrecy::SecretString;
 
 use crate::access::{Access, Environment};
 use crate::api::Api;
+use crate::settings::Settings;
 
 /// One Runpod account. All calls share one request budget, so use one value per process.
 pub struct Runpod {
     environment: Environment,
+    config: Option<ProviderConfig>,
     api: OnceLock<Result<Api, ProviderError>>,
 }
 
@@ -63,7 +65,7 @@ impl Runpod {
     /// It reads no file until first use. Without a key, or with a bad URL, each call fails with
     /// [`ProviderError::NotConfigured`].
     pub fn from_env() -> Self {
-        Self { environment: Environment::read(), api: OnceLock::new() }
+        Self { environment: Environment::read(), config: None, api: OnceLock::new() }
     }
 
     /// The account of `key` at `url`, such as `https://api.runpod.io/v2`. Plain `http` is
@@ -71,7 +73,13 @@ impl Runpod {
     pub fn new(url: &str, key: SecretString) -> Result<Self, ProviderError> {
         let api = Api::new(Access::new(url, &key)?);
         let environment = Environment { url: url.to_owned(), key: Some(key), home: None };
-        Ok(Self { environment, api: OnceLock::from(Ok(api)) })
+        Ok(Self { environment, config: None, api: OnceLock::from(Ok(api)) })
+    }
+
+    /// Takes the settings that a job leaves out from that table of the config file.
+    #[must_use]
+    pub fn with_config(self, config: ProviderConfig) -> Self {
+        Self { config: Some(config), ..self }
     }
 
     fn api(&self) -> Result<&Api, ProviderError> {
@@ -93,7 +101,9 @@ impl Provider for Runpod {
     }
 
     async fn offers(&self, needs: &Needs) -> Result<Vec<Offer>, ProviderError> {
-        offers::offers(self.api()?, needs).await
+        let config =
+            self.config.as_ref().map(ProviderConfig::read).transpose()?.unwrap_or_default();
+        offers::offers(self.api()?, needs, Settings::read([&config, &needs.settings])?).await
     }
 
     fn site(&self, name: &PodName) -> Site {

@@ -1,6 +1,7 @@
-//! A job's `[providers.runpod]` table.
+//! The `[providers.runpod]` tables of the config file and of a job.
 
 use overbrainer_core::ProviderError::{self, Refused};
+use overbrainer_core::kit::switch;
 use serde_json::{Map, Value};
 
 use crate::order::Cloud;
@@ -15,9 +16,10 @@ pub(crate) struct Settings {
 }
 
 impl Settings {
-    pub fn read(table: &Map<String, Value>) -> Result<Self, ProviderError> {
+    /// A later table replaces what an earlier one has set.
+    pub fn read(tables: [&Map<String, Value>; 2]) -> Result<Self, ProviderError> {
         let mut settings = Self::default();
-        for (key, value) in table {
+        for (key, value) in tables.into_iter().flatten() {
             let text = value.as_str().unwrap_or_default().trim();
             let must_be =
                 |what| Refused(format!("the Runpod setting `{key}` must be {what}, not {value}"));
@@ -33,7 +35,7 @@ impl Settings {
                 }
                 "registry" => settings.registry = Some(text.to_owned()),
                 "cluster" => {
-                    let flag = value.as_bool().or_else(|| text.to_lowercase().parse().ok());
+                    let flag = switch(value.to_string().trim_matches('"'));
                     settings.cluster = flag.ok_or_else(|| must_be("true or false"))?;
                 }
                 "watchdog_secret" if is_secret_name(text) => {

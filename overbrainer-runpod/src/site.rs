@@ -1,6 +1,6 @@
 //! The places and the shell functions on a Runpod pod.
 
-use overbrainer_core::shell::{compact, quote};
+use overbrainer_core::kit::{compact, quote};
 use overbrainer_core::{PodName, Site};
 
 use crate::api::USER_AGENT;

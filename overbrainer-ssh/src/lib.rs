@@ -1,4 +1,4 @@
-//! The SSH transport for overbrainer.
+//! The SSH transport for overbrainer, and the provider for your own machines.
 //!
 //! [`Ssh`] starts an sshd of its own on each pod and talks to it through libssh2. It needs no `ssh`
 //! program, agent or files on the client.
@@ -38,7 +38,7 @@ impl Transport for Ssh {
         let keys = Keys::parse(credentials)?;
         let env = [("OB_SSH_CLIENT", keys.client_public), ("OB_SSH_HOST", keys.host_private)];
         Ok(TransportBoot {
-            script: overbrainer_core::shell::compact([include_str!("boot.sh")]),
+            script: overbrainer_core::kit::compact([include_str!("boot.sh")]),
             env: env.map(|(name, value)| (name.to_owned(), value)).into(),
             ports: vec![22],
         })

@@ -7,6 +7,5 @@ pub mod listings;
 pub mod plan;
 pub mod pods;
 pub mod runs;
-mod session;
 pub mod ssh;
 pub mod sweeps;

@@ -7,7 +7,7 @@ use overbrainer_core::{
 use serde_json::json;
 
 use super::runs::show_end;
-use super::session::{Parting, Session};
+use crate::foreground::{Parting, Session};
 use crate::problem::{INTERRUPTED, Outcome, Problem};
 use crate::view::stream::Show;
 use crate::view::{Format, print, print_json, say, summary, table, verdict};

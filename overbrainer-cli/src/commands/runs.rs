@@ -6,10 +6,10 @@ use overbrainer_core::{
 };
 use serde_json::json;
 
-use super::session::{Parting, Session, goes_on};
 use super::sweeps;
 use crate::args::RunArgs;
 use crate::follower;
+use crate::foreground::{Parting, Session, goes_on};
 use crate::job::default_file;
 use crate::problem::{BAD_USAGE, INTERRUPTED, Outcome, Problem};
 use crate::view::stream::{Show, Stream};

@@ -8,8 +8,8 @@ use overbrainer_core::{
 use serde_json::json;
 
 use super::runs::before_renting;
-use super::session::{Parting, Session};
 use crate::args::SweepArgs;
+use crate::foreground::{Parting, Session};
 use crate::job::default_file;
 use crate::problem::{BAD_USAGE, FAILED, INTERRUPTED, LIMIT, Outcome, Problem};
 use crate::view::stream::{Show, Stream};
@@ -151,7 +151,7 @@ fn conclude(Parting { status, interrupted }: Parting<SweepStatus>, format: Forma
         Format::Text => print(sweep::report(&status)),
     }
     if goes_on {
-        return super::session::goes_on(id, interrupted);
+        return crate::foreground::goes_on(id, interrupted);
     }
     let is_waiting = status.jobs.iter().any(|job| job.state == JobState::Queued);
     for worker in &status.workers {

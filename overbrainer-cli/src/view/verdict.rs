@@ -57,8 +57,8 @@ pub fn failure(run: &RunStatus) -> Option<Problem> {
         _ if failure.reason() == Reason::InsufficientResources => {
             problem.hint("try again later, or allow more GPU types or data centers; `overbrainer offers` shows the stock")
         }
-        Failure::Boot { reason: DeleteReason::BootstrapFailed, .. } => problem.hint("use an image that has sshd and curl, or can install them"),
-        Failure::Boot { reason: DeleteReason::LocalSsh, .. } => problem.hint("check whether a firewall or proxy here interferes with SSH"),
+        Failure::Boot { reason: DeleteReason::BootstrapFailed, .. } if run.provider == "runpod" => problem.hint("use an image that has sshd and curl, or can install them"),
+        Failure::Boot { reason: DeleteReason::LocalSsh, .. } => problem.hint("check whether a firewall or proxy here interferes with the connection"),
         _ => problem,
     })
 }

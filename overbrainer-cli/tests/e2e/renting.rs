@@ -161,3 +161,15 @@ fn a_pod_that_another_key_cannot_see_is_not_taken_for_gone() {
     world.run("gc").exited(0);
     world.assert_no_pod();
 }
+
+#[test]
+fn runpods_settings_come_from_the_config_file_unless_the_job_has_its_own() {
+    for (keys, cloud) in [("", "COMMUNITY"), ("[providers.runpod]\nCloud = 'secure'", "SECURE")] {
+        let world = World::new(keys, "true");
+        std::fs::create_dir(&world.home).unwrap();
+        std::fs::write(world.home.join("config.toml"), "[providers.runpod]\ncloud = 'community'")
+            .unwrap();
+        world.run("run").exited(0);
+        assert_eq!(world.pod().create_body["cloud"], cloud);
+    }
+}

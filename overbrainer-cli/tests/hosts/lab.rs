@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use crate::machine::{Machine, PORT, make_key};
-use crate::support::{BINARY, Client, Finished};
+use crate::support::{BINARY, Client, Finished, isolated};
 
 pub struct Lab {
     root: tempfile::TempDir,
@@ -94,10 +94,9 @@ impl Lab {
 
     /// `overbrainer` with these words, knowing of nothing but this lab.
     pub fn command(&self, words: &str) -> Command {
-        let (mut command, words) = (Command::new(BINARY), shlex::split(words).unwrap());
-        command.env_clear().env("PATH", std::env::var_os("PATH").unwrap());
-        command.env("HOME", self.path("my home")).env("OVERBRAINER_HOME", self.path("store"));
-        command.current_dir(self.path("project")).args(words);
+        let [home, store, project] = ["my home", "store", "project"].map(|name| self.path(name));
+        let mut command = isolated(BINARY, &home, &store, &project);
+        command.args(shlex::split(words).unwrap());
         command
     }
 

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use serde_json::{Value, json};
 
-use crate::support::{BINARY, Client, Finished, wait_until};
+use crate::support::{BINARY, Client, Finished, isolated, wait_until, with_words};
 
 pub const CLAIMS: &str = "persistentvolumeclaims";
 
@@ -114,21 +114,8 @@ impl User {
     }
 
     pub fn spawn(&self, words: &str) -> Client {
-        let (mut command, words) = (Command::new(BINARY), shlex::split(words).unwrap());
-        command
-            .env_clear()
-            .env("HOME", self.root.path())
-            .env("OVERBRAINER_HOME", self.path("home"));
-        command.envs(
-            ["PATH", "OVERBRAINER_LOG"]
-                .iter()
-                .filter_map(|name| Some((name, std::env::var_os(name)?))),
-        );
-        command.current_dir(self.path("project")).arg(&words[0]);
-        if words[0] == "run" || words[0] == "sweep" {
-            command.arg("--out").arg(self.path("out"));
-        }
-        Client::spawn(command.args(&words[1..]))
+        let command = isolated(BINARY, self.root.path(), &self.path("home"), &self.path("project"));
+        Client::spawn(&mut with_words(command, words, &self.path("out")))
     }
 
     #[track_caller]

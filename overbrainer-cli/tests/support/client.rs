@@ -1,6 +1,7 @@
 //! A running `overbrainer` process, and what it printed.
 
 use std::io::Read;
+use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
@@ -33,6 +34,26 @@ pub struct Client {
     stdout: Capture,
     stderr: Capture,
     readers: Vec<JoinHandle<()>>,
+}
+
+/// `program` in the folder `project`, knowing of nothing but that home folder and that store.
+pub fn isolated(program: &str, home: &Path, store: &Path, project: &Path) -> Command {
+    let mut command = Command::new(program);
+    let kept = ["PATH", "OVERBRAINER_LOG"].map(|name| Some((name, std::env::var_os(name)?)));
+    command.env_clear().envs(kept.into_iter().flatten());
+    command.env("HOME", home).env("OVERBRAINER_HOME", store).current_dir(project);
+    command
+}
+
+/// Adds the words of an `overbrainer` command, whose results are to go to `out`.
+pub fn with_words(mut command: Command, words: &str, out: &Path) -> Command {
+    let words = shlex::split(words).unwrap();
+    command.arg(&words[0]);
+    if words[0] == "run" || words[0] == "sweep" {
+        command.arg("--out").arg(out);
+    }
+    command.args(&words[1..]);
+    command
 }
 
 impl Client {

@@ -14,7 +14,7 @@ use overbrainer_testkit::emulator::{Config, Emulator, PodStatus, PodView};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
-pub use self::client::{Client, Finished};
+pub use self::client::{Client, Finished, isolated, with_words};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_overbrainer");
 
@@ -79,13 +79,7 @@ impl World {
 
     /// `program` in the project's folder, knowing of nothing but this world.
     pub fn program(&self, program: &str) -> Command {
-        let mut command = Command::new(program);
-        command
-            .env_clear()
-            .env("PATH", std::env::var_os("PATH").unwrap())
-            .env("HOME", self.root.path());
-        command.envs(std::env::var_os("OVERBRAINER_LOG").map(|level| ("OVERBRAINER_LOG", level)));
-        command.env("OVERBRAINER_HOME", &self.home).current_dir(&self.project);
+        let mut command = isolated(program, self.root.path(), &self.home, &self.project);
         command
             .env("OVERBRAINER_RUNPOD_URL", self.cloud.url())
             .env("RUNPOD_API_KEY", self.cloud.api_key());
@@ -94,13 +88,7 @@ impl World {
 
     /// `overbrainer` with these words. A run's results go to [`out`](Self::out).
     pub fn command(&self, words: &str) -> Command {
-        let (mut command, words) = (self.program(BINARY), shlex::split(words).unwrap());
-        command.arg(&words[0]);
-        if words[0] == "run" || words[0] == "sweep" {
-            command.arg("--out").arg(&self.out);
-        }
-        command.args(&words[1..]);
-        command
+        with_words(self.program(BINARY), words, &self.out)
     }
 
     pub fn spawn(&self, words: &str) -> Client {

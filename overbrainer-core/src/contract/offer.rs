@@ -41,6 +41,14 @@ pub struct Needs {
     pub settings: serde_json::Map<String, serde_json::Value>,
 }
 
+impl Needs {
+    /// The disk for the job's folder: what the user asked for, or else the provider's `usual` one,
+    /// grown so that the job can write as much as was uploaded, and then some.
+    pub fn disk_or(&self, usual: Size) -> Size {
+        self.disk.unwrap_or(usual.max(Size::from_gb(2 * self.upload.gb() + 10)))
+    }
+}
+
 impl From<&JobSpec> for Needs {
     fn from(spec: &JobSpec) -> Self {
         Self {

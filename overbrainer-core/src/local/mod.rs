@@ -19,9 +19,8 @@ use crate::contract::{
     ProviderError, Retention, Site,
 };
 use crate::ids::{Marker, PodId, PodName};
-use crate::remote::link::printable;
+use crate::kit::{printable, quote};
 use crate::remote::scripts::common;
-use crate::shell::quote;
 use crate::store::private_folder;
 use crate::units::Rate;
 

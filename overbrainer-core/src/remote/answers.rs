@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::link::printable;
+use crate::kit::printable;
 use crate::remote::workload::{Fault, Greeting};
 use crate::report::{DeleteReason, EndCause, JobEnd};
 use crate::transfer::Codec;

@@ -8,8 +8,8 @@ use secrecy::{ExposeSecret, SecretString};
 
 use super::scripts::{INSTALL, common, quote_path};
 use crate::ids::{Marker, RunId};
+use crate::kit::{compact, quote};
 use crate::remote::workload::Lineup;
-use crate::shell::{compact, quote};
 use crate::spec::{Command, JobSpec};
 use crate::transfer::Digest;
 

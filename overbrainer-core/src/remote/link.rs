@@ -18,8 +18,8 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::scripts::quote_path;
 use crate::contract::{Connection, Endpoint, Streams, Transport, TransportError};
+use crate::kit::{printable, quote};
 use crate::remote::workload::Fault;
-use crate::shell::quote;
 
 /// What `agent.sh` prints before anything else.
 const MARK: &[u8] = b"\x01overbrainer\n";
@@ -304,12 +304,6 @@ pub(crate) async fn read_text(reply: Reply) -> Result<String, Hitch> {
     let mut bytes = Vec::new();
     reply.take(LONGEST_ANSWER).read_to_end(&mut bytes).await?;
     Ok(String::from_utf8_lossy(&bytes).into_owned())
-}
-
-/// What a pod said, on one line and without the control characters that could steer a terminal.
-pub(crate) fn printable(said: &[u8]) -> String {
-    let text = String::from_utf8_lossy(&said[..said.len().min(LONGEST_ERROR)]);
-    text.trim().replace(char::is_control, " ")
 }
 
 async fn skip_to_mark(reply: &mut Reply) -> io::Result<bool> {

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use crate::contract::{PodRequest, Retention, Site, TransportBoot};
 use crate::ids::Marker;
+use crate::kit::{REMOVE, compact, quote};
 use crate::lifecycle::Intent;
-use crate::shell::{REMOVE, compact, quote};
 use crate::spec::{JobSpec, Unattended};
 
 const COMMON: &str = include_str!("scripts/common.sh");

@@ -65,7 +65,7 @@ const KEYS: &[Key] = keys! {
     image: One("IMAGE"), "Container image", |v| read::word(v).map(Some);
     min_cuda: One("VERSION"), "The lowest CUDA version of the host", |v| read::version(v).map(Some);
     data_centers: Many("ID"), "Data center that may host the pod", |v| read::names(v, |id| Ok(id.to_owned()));
-    volume: One("ID"), "Network volume to work on", |v| read::word(v).map(Some);
+    volume: One("ID"), "Network volume or Kubernetes claim to work on", |v| read::word(v).map(Some);
     include: Many("PATTERN"), "Ignored files to upload all the same", |v| read::list(v, read::pattern);
     exclude: Many("PATTERN"), "Files to leave at home", |v| read::list(v, read::pattern);
     ports: Many("PORT"), "Port to forward to localhost, or LOCAL:REMOTE", |v| read::names(v, read::port);

@@ -66,7 +66,7 @@ pub struct JobSpec {
     pub min_cuda: Option<String>,
     /// The data centers that may host the pod. Empty means any.
     pub data_centers: Vec<String>,
-    /// The id of a network volume to work on.
+    /// The network volume or Kubernetes claim to work on.
     pub volume: Option<String>,
     /// Ignored files to upload all the same.
     pub include: Vec<String>,

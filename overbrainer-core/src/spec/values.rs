@@ -63,11 +63,9 @@ pub fn names<T>(value: &Value, item: impl Fn(&str) -> Parsed<T>) -> Parsed<Vec<T
 }
 
 pub fn switch(value: &Value) -> Parsed<bool> {
-    match word(value)?.to_lowercase().as_str() {
-        "true" | "yes" | "on" | "1" => Ok(true),
-        "false" | "no" | "off" | "0" => Ok(false),
-        other => refuse(format!("`{other}` is neither true nor false")),
-    }
+    let text = word(value)?;
+    crate::kit::switch(&text)
+        .map_or_else(|| refuse(format!("`{text}` is neither true nor false")), Ok)
 }
 
 pub fn count(value: &Value) -> Parsed<u32> {

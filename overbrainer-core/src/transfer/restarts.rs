@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::ffi::OsString;
 use std::fs::{self, Metadata};
-use std::io::{self, Write};
+use std::io;
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -60,10 +60,7 @@ fn read<T: DeserializeOwned + Default>(file: &Path) -> io::Result<T> {
 }
 
 fn write(file: &Path, content: &impl Serialize) -> io::Result<()> {
-    let mut new = tempfile::NamedTempFile::new_in(file.parent().unwrap_or(file))?;
-    new.write_all(&serde_json::to_vec(content)?)?;
-    new.as_file().sync_all()?;
-    Ok(new.persist(file).map(drop)?)
+    crate::kit::write_whole(file, &serde_json::to_vec(content)?)
 }
 
 fn looks(meta: &Metadata) -> (u64, i64) {

@@ -67,7 +67,7 @@ pub(super) async fn disk(
         Storage::Class(class) => Some(class.as_str()),
         Storage::Default => None,
     };
-    let size = needs.disk.unwrap_or(Size::from_gb(USUAL_GB.max(2 * needs.upload.gb() + 10)));
+    let size = needs.disk_or(Size::from_gb(USUAL_GB));
     // The server fills in the default class, which takes no right to list classes.
     let trial =
         json!({"metadata": {"generateName": "overbrainer-"}, "spec": claim_spec(class, size)});

@@ -3,11 +3,12 @@
 //! Each namespace that was used has a folder `CLUSTER.NAMESPACE`, with its [`Place`] and an empty
 //! file for each pod. That file is made before the pod, and goes once the pod is seen to be gone.
 
-use std::fs::{self, File};
-use std::io::{self, Write};
+use std::fs;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use overbrainer_core::kit::write_whole;
 use overbrainer_core::{PodInfo, ProviderError};
 
 use super::Place;
@@ -33,12 +34,8 @@ impl Ledger {
     pub fn note(&self, place: &Place, pod: &str) -> Result<(), ProviderError> {
         let folder = self.folder(place);
         let write = || -> io::Result<()> {
-            fs::create_dir_all(folder.join(PODS))?;
-            let mut file = tempfile::NamedTempFile::new_in(&folder)?;
-            file.write_all(&serde_json::to_vec(place)?)?;
-            file.as_file().sync_all()?;
-            file.persist(folder.join(PLACE))?;
-            File::create(folder.join(PODS).join(pod))?.sync_all()
+            write_whole(&folder.join(PODS).join(pod), b"")?;
+            write_whole(&folder.join(PLACE), &serde_json::to_vec(place)?)
         };
         write().map_err(|error| {
             ProviderError::Refused(format!("cannot note the Kubernetes pod in {folder:?}: {error}"))

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use overbrainer_core::shell::{compact, quote};
+use overbrainer_core::kit::{compact, quote};
 use overbrainer_core::{Offer, PodName, PodRequest, Site, Size};
 use serde_json::{Value, json};
 

@@ -1,5 +1,6 @@
 //! What a pod and its claim together mean to the engine.
 
+use overbrainer_core::kit::printable;
 use overbrainer_core::{EndCause, Endpoint, PodInfo, PodState, Rate, Waiting};
 
 use super::manifest::CONTAINER;
@@ -106,17 +107,13 @@ fn container(pod: &Pod) -> ContainerState {
     status.map(|status| status.state.clone()).unwrap_or_default()
 }
 
-fn tame(text: &str) -> String {
-    text.trim().replace(char::is_control, " ")
-}
-
 fn said(reason: &str, message: &str) -> String {
-    tame(&format!("{reason}: {message}"))
+    printable(format!("{reason}: {message}"))
 }
 
 fn progress(pod: &Pod, id: &str) -> (PodState, Option<Waiting>) {
     let waiting = |reason: &str, message: &str| {
-        Some(Waiting { reason: tame(reason), message: tame(message) })
+        Some(Waiting { reason: printable(reason), message: printable(message) })
     };
     if pod.spec.node_name.is_empty() {
         let why = pod.condition("PodScheduled", "False");

@@ -3,7 +3,7 @@
 use std::future::pending;
 
 use kube::api::AttachParams;
-use overbrainer_core::shell::compact;
+use overbrainer_core::kit::compact;
 use overbrainer_core::{Streams, Terminal, TransportError};
 use serde_json::{Value, json};
 use tokio::sync::Notify;

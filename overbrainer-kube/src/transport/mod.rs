@@ -8,7 +8,7 @@ mod socket;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use overbrainer_core::shell::quote;
+use overbrainer_core::kit::quote;
 use overbrainer_core::{
     Connection, Endpoint, ProviderError, Streams, Transport, TransportBoot, TransportError,
 };

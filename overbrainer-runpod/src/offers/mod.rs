@@ -28,8 +28,11 @@ const CPU_DISK_GB: u64 = 20;
 /// Room to install a second CUDA stack, with pip's cache of it.
 const GPU_CONTAINER_GB: u64 = 40;
 
-pub(crate) async fn offers(api: &Api, needs: &Needs) -> Result<Vec<Offer>, ProviderError> {
-    let settings = Settings::read(&needs.settings)?;
+pub(crate) async fn offers(
+    api: &Api,
+    needs: &Needs,
+    settings: Settings,
+) -> Result<Vec<Offer>, ProviderError> {
     if needs.volume.is_some() && settings.cloud == Cloud::Community {
         return Err(ProviderError::Refused(
             "Runpod has network volumes in its secure cloud only; remove `volume` or the `cloud` \
@@ -187,9 +190,7 @@ impl Shop<'_> {
             true => (GPU_IMAGE, self.settings.cloud, GPU_DISK_GB, GPU_CONTAINER_GB),
             false => (CPU_IMAGE, Cloud::Secure, CPU_DISK_GB, CPU_DISK_GB),
         };
-        // By default the job can write as much as was uploaded, and then some.
-        let roomy_gb = usual_gb.max(2 * self.needs.upload.gb() + SMALLEST_DISK_GB);
-        let work_gb = self.needs.disk.map_or(roomy_gb, Size::gb).max(SMALLEST_DISK_GB);
+        let work_gb = self.needs.disk_or(Size::from_gb(usual_gb)).gb().max(SMALLEST_DISK_GB);
 
         let mut offer = Offer::new(id, price);
         let mut disks = Disks { container_gb, persistent_gb: 0 };

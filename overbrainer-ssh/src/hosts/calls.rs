@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Mutex;
 use std::time::Duration;
 
-use overbrainer_core::shell::{REMOVE, compact};
+use overbrainer_core::kit::{REMOVE, compact};
 use overbrainer_core::{Connection, ProviderError, Streams, TransportError};
 use tokio::time::{Instant, timeout};
 
@@ -108,7 +108,7 @@ impl Calls {
             }
             (_, None) => Err(Fault::Failed(format!(
                 "the host {host} does not run commands: {}",
-                printable(&[output.as_bytes(), &errors].concat())
+                printable([output.as_bytes(), &errors].concat())
             ))),
         }
     }

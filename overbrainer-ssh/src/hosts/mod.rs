@@ -18,7 +18,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use overbrainer_core::shell::quote;
+use overbrainer_core::kit::{printable, quote};
 use overbrainer_core::{
     Console, CreateError, Needs, Offer, PodId, PodInfo, PodName, PodRequest, Provider,
     ProviderConfig, ProviderError, Site,
@@ -171,13 +171,6 @@ fn read_config(table: &Map<String, Value>) -> Result<Settings, ProviderError> {
 /// A pod's folder, as one shell word.
 fn root(name: &PodName) -> String {
     format!("\"$HOME\"/{PODS}/{}", quote(name.as_str()))
-}
-
-/// What a host or a program said, on one line and without what could steer a terminal.
-fn printable(said: &[u8]) -> String {
-    let text = String::from_utf8_lossy(&said[..said.len().min(2000)]);
-    Vec::from_iter(text.split(char::is_control).map(str::trim).filter(|part| !part.is_empty()))
-        .join(" ")
 }
 
 fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

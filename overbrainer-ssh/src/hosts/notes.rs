@@ -1,10 +1,11 @@
 //! The pods that this client has asked for and not yet seen gone, so that later commands know which
 //! hosts to ask.
 
-use std::io::{self, ErrorKind, Write};
-use std::path::{Path, PathBuf};
+use std::io::{self, ErrorKind};
+use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
+use overbrainer_core::kit::write_whole;
 use overbrainer_core::{Marker, ProviderError};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -37,17 +38,6 @@ impl Note {
 
 /// A folder with a file for each pod, so that processes need no lock to share it.
 pub(super) struct Notes(pub PathBuf);
-
-/// Writes a file so that it is there whole or not at all, even after a loss of power.
-pub(super) fn write_whole(path: &Path, content: &[u8]) -> io::Result<()> {
-    let folder = path.parent().unwrap_or(path);
-    std::fs::create_dir_all(folder)?;
-    let mut file = tempfile::NamedTempFile::new_in(folder)?;
-    file.write_all(content)?;
-    file.as_file().sync_all()?;
-    file.persist(path)?;
-    std::fs::File::open(folder)?.sync_all()
-}
 
 impl Notes {
     fn file(&self, note: &Note) -> PathBuf {

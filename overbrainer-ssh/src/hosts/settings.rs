@@ -59,11 +59,9 @@ impl Terms {
             }
             "gpus" => self.gpus = Some(indices(value)?),
             "shared" => {
-                self.shared = Some(match word(value)?.to_lowercase().as_str() {
-                    "true" | "yes" | "on" | "1" => true,
-                    "false" | "no" | "off" | "0" => false,
-                    _ => return Err(format!("{value} is neither true nor false")),
-                });
+                let shared = overbrainer_core::kit::switch(&word(value)?);
+                self.shared =
+                    Some(shared.ok_or_else(|| format!("{value} is neither true nor false"))?);
             }
             _ => {
                 let address = Some(word(value)?).filter(|text| match text.contains(':') {

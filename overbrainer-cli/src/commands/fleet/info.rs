@@ -1,6 +1,7 @@
 //! `info`, and the wording that the page shares with it.
 
 use overbrainer_core::Engine;
+use overbrainer_core::kit::printable;
 use overbrainer_core::overview::{
     Activity, FleetJob, FleetPod, Overview, Settings, UnknownProvider,
 };
@@ -83,17 +84,12 @@ fn working_pod(pod: &FleetPod) -> String {
         format!("jobs: {}", job_names(&pod.jobs)),
     ];
     let lines = lines.iter().map(String::as_str).chain(resources.lines());
-    Vec::from_iter(lines.map(tame)).join("\n  ")
+    Vec::from_iter(lines.map(printable)).join("\n  ")
 }
 
 fn unplaced_pod(pod: &FleetPod) -> String {
     let why = pod.waiting.as_ref().map(|why| format!(": {}: {}", why.reason, why.message));
-    tame(&format!("{}{}", pod.name, why.unwrap_or_default()))
-}
-
-/// Names must not steer the terminal.
-fn tame(text: &str) -> String {
-    text.replace(char::is_control, " ")
+    printable(format!("{}{}", pod.name, why.unwrap_or_default()))
 }
 
 fn settings(settings: &Settings) -> String {
@@ -137,7 +133,8 @@ pub fn total(overview: &Overview) -> String {
 }
 
 pub fn job_names(jobs: &[FleetJob]) -> String {
-    let names = Vec::from_iter(jobs.iter().take(MOST_JOBS_NAMED).map(|job| tame(&job.to_string())));
+    let names =
+        Vec::from_iter(jobs.iter().take(MOST_JOBS_NAMED).map(|job| printable(job.to_string())));
     match jobs.len() - names.len() {
         _ if jobs.is_empty() => "none".into(),
         0 => names.join(", "),
@@ -159,7 +156,7 @@ pub fn notes(overview: &Overview) -> impl Iterator<Item = String> {
     });
     let unasked = overview.not_configured.iter();
     let unseen = (overview.unknown_nodes.iter())
-        .map(|(name, error)| tame(&format!("The nodes at {name} are unknown: {error}")));
+        .map(|(name, error)| printable(format!("The nodes at {name} are unknown: {error}")));
     foreign
         .into_iter()
         .chain(unseen)

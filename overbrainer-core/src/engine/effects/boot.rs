@@ -9,8 +9,8 @@ use super::work::Contact;
 use super::{Effects, Subject};
 use crate::contract::{Endpoint, PodState, TransportError};
 use crate::ids::PodId;
+use crate::kit::printable;
 use crate::lifecycle::News;
-use crate::remote::link::printable;
 use crate::remote::scripts::{BOOT_BANNER, BOOT_FAILED};
 use crate::remote::workload::Fault;
 use crate::report::DeleteReason;
@@ -142,10 +142,7 @@ impl Effects {
                 .flatten()
                 .find_map(|line| Some(line.split_once(BOOT_FAILED)?.1));
             if let Some(cause) = failure {
-                return News::BootFailed(
-                    DeleteReason::BootstrapFailed,
-                    printable(cause.as_bytes()),
-                );
+                return News::BootFailed(DeleteReason::BootstrapFailed, printable(cause));
             }
             let last_words = Vec::from_iter(
                 [console.system.last(), console.container.last()]

@@ -6,11 +6,10 @@ use std::path::{Path, PathBuf};
 use std::process::{Output, Stdio};
 use std::time::Duration;
 
+use overbrainer_core::kit::{printable, quote, write_whole};
 use tokio::process::Command;
 
 use crate::hosts::destination::Destination;
-use crate::hosts::notes::write_whole;
-use crate::hosts::{printable, quote};
 
 /// How long a host may take to say its first word, unless `ConnectTimeout` says otherwise.
 const GREETING: Duration = Duration::from_secs(5);

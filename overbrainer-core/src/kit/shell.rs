@@ -1,8 +1,8 @@
-//! Helps a provider or a transport to write POSIX sh.
+//! Writing POSIX sh.
 
 /// Defines `ob_remove PATH...`, which removes files and folders but follows no link, and fails
 /// rather than enter what is mounted in them. A [`Site::script`](crate::Site::script) has it already.
-pub const REMOVE: &str = include_str!("remote/scripts/remove.sh");
+pub const REMOVE: &str = include_str!("remove.sh");
 
 /// `text` as one word. With a NUL, which no process can be given, it is empty.
 pub fn quote(text: &str) -> String {
