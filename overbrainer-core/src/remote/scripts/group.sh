@@ -228,6 +228,8 @@ node_ready() {
 
 # ended RANK ok|CAUSE
 node_ended() {
+  # A quick node can be done, and gone, before its word that it is ready has got through.
+  [ "$2" != ok ] || true >>"$OB_MESH/ready.$1"
   true >"$OB_MESH/ended.$1" || return
   [ "$2" = ok ] || [ -e "$OB_MESH/ended.$group_rank" ] || ob_stop "$2"
 }
