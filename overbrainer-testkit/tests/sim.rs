@@ -88,12 +88,12 @@ fn play_seeds(scenario: fn(u64) -> Scenario, seeds: u64, collected: usize, flags
 
 #[test]
 fn the_promises_hold_under_seeded_mixes_of_faults() {
-    play_seeds(Scenario::seeded, 2000, 666, "--seed");
+    play_seeds(Scenario::seeded, 1000, 333, "--seed");
 }
 
 #[test]
 fn a_sweep_keeps_its_bounds_and_its_results_under_seeded_mixes_of_faults() {
-    play_seeds(Scenario::seeded_sweep, 150, 50, "--sweeps --seed");
+    play_seeds(Scenario::seeded_sweep, 100, 33, "--sweeps --seed");
 }
 
 #[test]

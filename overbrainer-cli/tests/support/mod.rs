@@ -31,7 +31,10 @@ pub fn wait_until(mut condition: impl FnMut() -> bool) -> bool {
         if began.elapsed() > PATIENCE {
             return false;
         }
-        std::thread::sleep(Duration::from_millis(20));
+        // Many conditions start a process.
+        std::thread::sleep(
+            (began.elapsed() / 8).clamp(Duration::from_millis(20), Duration::from_millis(250)),
+        );
     }
     true
 }

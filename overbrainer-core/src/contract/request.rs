@@ -39,7 +39,7 @@ pub struct Site {
 pub struct PodRequest {
     /// The pod's name.
     pub name: PodName,
-    /// To be kept with the pod and reported in [`PodInfo::marker`].
+    /// To be kept with the pod and reported in [`PodInfo::marker`](super::PodInfo::marker).
     pub marker: Marker,
     /// One of this provider's own offers.
     pub offer: Offer,
@@ -47,7 +47,8 @@ pub struct PodRequest {
     pub script: String,
     /// Variables that the script needs.
     pub env: BTreeMap<String, String>,
-    /// TCP ports that the client must reach. The first is the one for [`Endpoint::port`].
+    /// TCP ports that the client must reach. The first is the one for
+    /// [`Endpoint::port`](super::Endpoint::port).
     pub ports: Vec<u16>,
     /// When the limits began to count, on the client's clock.
     pub asked_at: Timestamp,
