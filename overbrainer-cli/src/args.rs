@@ -74,7 +74,8 @@ pub enum Command {
     Pod(PodCommand),
     /// Delete our pods that hold nothing of value, and name the rest
     Gc {
-        /// Also delete pods that overbrainer made but this store has no record of
+        /// Also delete pods that overbrainer made but this store has no record of, even those that
+        /// another machine is running on the same account
         #[arg(long)]
         force: bool,
     },

@@ -24,6 +24,7 @@ const HARDWARE_KEYS: &[&str] = &[
     "min_cuda",
     "data_centers",
     "volume",
+    "nodes",
 ];
 
 /// A flag for each key of the job file, or only for those that choose the hardware, and `--host`.

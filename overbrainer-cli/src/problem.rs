@@ -82,7 +82,7 @@ impl From<Error> for Problem {
             Error::MissingSecret(name) => usage.hint(format_args!("run `export {name}=...` first")),
             Error::ResultsFolder { .. } => usage.hint("choose another folder with `--out`"),
             Error::Misfit(Misfit::TooDear { .. }) => Self::failed(error).hint("raise `max_price`, or ask for less"),
-            Error::Misfit(_) => usage.hint("`overbrainer offers` lists what can be rented"),
+            Error::Misfit(_) => usage.hint("`overbrainer offers`, with the same `--provider`, lists what can be had"),
             Error::NoSuchRun(_) => usage.hint("`overbrainer ls` lists the runs"),
             Error::Uncollected { run, whole } => usage.hint(format_args!(
                 "`overbrainer cancel {whole}` collects them and deletes the pod; `overbrainer pod rm {run} --force` gives them up"

@@ -45,8 +45,12 @@ pub async fn doctor(engine: Result<Engine, Problem>, format: Format) -> Outcome 
 async fn examine(engine: &Engine) -> Result<Vec<Check>, Problem> {
     let inventory = engine.pods().await?;
     let mut checks = vec![Check::new("store", Ok(engine.home().display().to_string()))];
+    let chosen = default_file().and_then(|file| JobSpec::load(file).ok()).map(|job| job.provider);
+    let remote = engine.providers_in_use().filter(|provider| *provider != "local").count();
     for provider in engine.providers_in_use() {
+        let is_needed = chosen.as_ref().map_or(remote == 1, |chosen| chosen == provider);
         let outcome = match inventory.errors.iter().find(|(name, _)| name == provider) {
+            Some((_, ProviderError::NotConfigured(_))) if !is_needed => Ok("not set up".into()),
             Some((_, error)) => {
                 Err(overbrainer_core::Error::from(ProviderError::clone(error)).into())
             }
@@ -57,7 +61,7 @@ async fn examine(engine: &Engine) -> Result<Vec<Check>, Problem> {
     let alone = inventory
         .pods
         .iter()
-        .filter(|found| !matches!(found.standing, Standing::Driven | Standing::Foreign));
+        .filter(|found| found.standing.is_ours() && found.standing != Standing::Driven);
     let (pods, rate) = alone
         .fold((0, Rate::FREE), |(pods, rate), found| (pods + 1, rate + found.pod.cost_per_hour()));
     checks.push(Check::new(

@@ -91,7 +91,10 @@ pub async fn offers(engine: &Engine, args: &OffersArgs, format: Format) -> Outco
     let row = |offer: &Offer| {
         let (name, vram) = offer.gpus().map(|gpus| (&gpus.short_name, gpus.vram)).unzip();
         [
-            offer.to_string(),
+            offer
+                .network
+                .as_ref()
+                .map_or(offer.to_string(), |network| format!("{offer} in {}", network.place)),
             or_dash(name),
             or_dash(vram),
             offer.price.to_string(),

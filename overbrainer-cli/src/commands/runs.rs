@@ -1,8 +1,10 @@
 //! `run`, `attach`, `cancel` and `logs`.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 use overbrainer_core::{
-    Engine, Error, Failure, Mode, Offer, Plan, Rate, RunId, RunPhase, RunStatus,
+    Engine, Error, Failure, Mode, Offer, Plan, Rate, RunId, RunPhase, RunStatus, span,
 };
 use serde_json::json;
 
@@ -63,17 +65,20 @@ fn plan_lines(plan: &Plan) -> Vec<String> {
             (Some(network), nodes) if best.bills() => {
                 format!("pods       {nodes} in {}, each {best}{rest}", network.place)
             }
-            (Some(_), nodes) => format!("pods       {nodes} on {best}{rest}"),
+            (Some(_), nodes) => format!("pods       {nodes}, each on {best}{rest}"),
             (None, _) => format!("pod        {best}{rest}"),
         });
         lines.extend(plan.launcher().map(|own| format!("launcher   {own}{}", price(own))));
     }
     if plan.offers().iter().any(Offer::bills) {
-        lines.push(
-            plan.max_cost().map_or("max cost   unlimited, as `keep_pod` is set".into(), |cost| {
-                format!("max cost   {cost}")
-            }),
-        );
+        lines.push(plan.max_cost().map_or(
+            "max cost   unlimited, as `keep_pod` is set".into(),
+            |cost| {
+                let (price, life) = plan.outlook();
+                let life = span(Duration::from_secs(life.unwrap_or_default().as_secs()));
+                format!("max cost   {cost}; the limits allow {life} at {price} in all")
+            },
+        ));
     }
     lines
 }

@@ -1,6 +1,6 @@
 //! Events in words.
 
-use overbrainer_core::{EndCause, Event, PodStatus, Rate, Size, span};
+use overbrainer_core::{DeleteReason, EndCause, Event, PodStatus, Rate, Results, Size, span};
 
 use super::{count, local_time};
 
@@ -17,6 +17,9 @@ pub fn describe(event: &Event, is_own: bool) -> Option<String> {
         _ if !is_own => return None,
         Event::JobStarted => "the job has started".into(),
         Event::JobEnded(end) => end.to_string(),
+        Event::Results(Results { files: 0, complete: true, .. }) => {
+            "there are no outputs to download".into()
+        }
         Event::Results(results) => {
             let how = if results.complete {
                 "downloaded and verified"
@@ -27,6 +30,19 @@ pub fn describe(event: &Event, is_own: bool) -> Option<String> {
         }
         _ => return None,
     })
+}
+
+/// Whether one node's event says nothing that the lines about the whole job do not.
+pub fn is_routine(event: &Event) -> bool {
+    match event {
+        Event::JobStarted | Event::Results(Results { complete: true, .. }) => true,
+        Event::JobEnded(end) => end.cause == EndCause::Peer,
+        Event::PodStatus(PodStatus::Deleting { reason, .. }) => *reason == DeleteReason::Retrieved,
+        Event::PodStatus(status) => {
+            matches!(status, PodStatus::Creating { .. } | PodStatus::Ready { .. })
+        }
+        _ => false,
+    }
 }
 
 fn describe_pod(status: &PodStatus) -> String {

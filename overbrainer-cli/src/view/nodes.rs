@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use overbrainer_core::{Muster, NodeStatus, PodFate, RunStatus};
+use overbrainer_core::{Muster, NodeStatus, PodFate, RunStatus, WaitingNode};
 
 use super::summary::ending;
 use super::{local_time, or_dash, table};
@@ -11,8 +11,10 @@ use super::{local_time, or_dash, table};
 pub fn muster(muster: &Muster) -> String {
     let Muster { expected, running, pending, failed, .. } = muster;
     let mut alike = BTreeMap::<_, Vec<_>>::new();
-    for node in &muster.waiting {
-        alike.entry(node.why.to_string()).or_default().push(node.node.to_string());
+    for WaitingNode { node, why } in &muster.waiting {
+        // The first tries to connect fail as a matter of course; `status` has the details.
+        let why = if why.reason == "Connecting" { why.reason.clone() } else { why.to_string() };
+        alike.entry(why).or_default().push(node.to_string());
     }
     let reasons = alike.iter().map(|(why, nodes)| match expected {
         1 => format!("; {why}"),
@@ -46,8 +48,9 @@ pub fn tables(run: &RunStatus) -> String {
         ]
     });
     let roles = run.roles.iter().map(|(role, counts)| {
-        let [active, succeeded, failed] = [counts.active, counts.succeeded, counts.failed];
-        [role.to_string(), active.to_string(), succeeded.to_string(), failed.to_string()]
+        let counts = [counts.active, counts.succeeded, counts.failed, counts.stopped];
+        let [active, succeeded, failed, stopped] = counts.map(|count| count.to_string());
+        [role.to_string(), active, succeeded, failed, stopped]
     });
     let nodes = run.nodes.iter().map(|node| {
         [
@@ -55,7 +58,9 @@ pub fn tables(run: &RunStatus) -> String {
             Vec::from_iter(node.roles.iter().map(ToString::to_string)).join(", "),
             or_dash(node.pod.as_ref().map(|pod| &pod.id)),
             node.phase.to_string(),
-            or_dash(node.job.map(ending)),
+            or_dash(
+                node.job.map(|end| if run.succeeded() { "succeeded".into() } else { ending(end) }),
+            ),
             or_dash(node.waiting.as_ref()),
         ]
     });
@@ -63,7 +68,7 @@ pub fn tables(run: &RunStatus) -> String {
         run.nodes.len() > 1 || run.nodes.iter().any(|node| node.waiting.is_some());
     let tables = [
         Some(table(["CONDITION", "STATUS", "REASON", "UPDATED", "SINCE", "MESSAGE"], conditions)),
-        Some(table(["ROLE", "ACTIVE", "SUCCEEDED", "FAILED"], roles)),
+        Some(table(["ROLE", "ACTIVE", "SUCCEEDED", "FAILED", "STOPPED"], roles)),
         has_more_to_say.then(|| table(["NODE", "ROLE", "POD", "STATE", "JOB", "WAITS FOR"], nodes)),
     ];
     Vec::from_iter(tables.into_iter().flatten()).join("\n\n")

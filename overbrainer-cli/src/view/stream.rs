@@ -123,6 +123,7 @@ impl Stream {
             (Format::Text, Event::Progress(progress)) => {
                 self.live.iter_mut().for_each(|live| live.progress = Some(*progress))
             }
+            (Format::Text, other) if event.node.is_some() && lines::is_routine(other) => {}
             (Format::Text, other) => {
                 if let Some(line) = lines::describe(other, event.run == self.id) {
                     let node = event.node.map(|rank| format!("node {rank}: ")).unwrap_or_default();

@@ -155,3 +155,20 @@ fn a_damaged_store_says_how_to_find_the_pods() {
         .unwrap();
     world.run("gc").exited(125).said("may still be billing").said("OVERBRAINER_HOME");
 }
+
+#[test]
+fn doctor_asks_for_a_runpod_key_only_if_the_job_needs_one() {
+    for (keys, code) in [("provider = 'local'", 0), ("", 125)] {
+        let world = World::new(keys, "true");
+        Client::spawn(world.command("doctor").env_remove("RUNPOD_API_KEY")).finish().exited(code);
+    }
+}
+
+#[test]
+fn offers_for_several_nodes_name_their_data_center_and_a_dry_run_says_what_the_money_buys() {
+    let world = World::new("gpu = 'H100 PCIe:8'\nnodes = 2\nmax_cost_usd = 2", "true");
+    let offers = world.run("offers --gpu A40 --nodes 2").exited(0).stdout;
+    assert!(offers.contains("NVIDIA A40 in EU-RO-1") && offers.contains("NVIDIA A40 in US-KS-2"));
+    let plan = world.run("run --dry-run").exited(0).stdout;
+    assert!(plan.contains("$2.00; the limits allow 2m 35s at $46.26/h in all"), "{plan}");
+}

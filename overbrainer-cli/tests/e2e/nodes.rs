@@ -47,7 +47,7 @@ fn a_bare_mpirun_adds_up_over_three_pods() {
     assert!(run.stdout.contains("[0] rank 2 of 3: the sum is 6\n"), "{run}");
     assert_sums(&world, 3);
     world.assert_no_pod();
-    let done = json!({"active": 0, "succeeded": 1, "failed": 0});
+    let done = json!({"active": 0, "succeeded": 1, "failed": 0, "stopped": 0});
     let roles = &world.status()["roles"];
     assert_eq!((&roles["launcher"], &roles["worker"]["succeeded"]), (&done, &json!(3)));
 }
@@ -121,7 +121,10 @@ fn each_node_is_told_of_the_others_and_runs_only_when_all_are_set_up() {
         conditions(&status),
         ["created true accepted", "running false job_succeeded", "succeeded true job_succeeded"]
     );
-    assert_eq!(status["roles"], json!({"worker": {"active": 0, "succeeded": 2, "failed": 0}}));
+    assert_eq!(
+        status["roles"],
+        json!({"worker": {"active": 0, "succeeded": 2, "failed": 0, "stopped": 0}})
+    );
 }
 
 #[test]

@@ -108,7 +108,7 @@ fn bad_flags() {
     exit code 2
     error: no GPU on offer is called `H1000`; did you mean `H100`?
     Nothing was rented.
-    hint: `overbrainer offers` lists what can be rented
+    hint: `overbrainer offers`, with the same `--provider`, lists what can be had
 
     $ --gpu h100 --max-price 0.5
     exit code 125
@@ -120,7 +120,7 @@ fn bad_flags() {
     exit code 2
     error: no pod on offer has gpu = A40:64
     Nothing was rented.
-    hint: `overbrainer offers` lists what can be rented
+    hint: `overbrainer offers`, with the same `--provider`, lists what can be had
 
     $ --memory 64
     exit code 2
@@ -178,7 +178,7 @@ fn a_dry_run_shows_the_offer_the_upload_and_the_most_that_it_can_cost() {
     exit code 0
     upload     1 file, 47 B
     pod        2x NVIDIA H100 PCIe at $5.78/h, and $0.0123/h for its disks; 2 others to fall back on
-    max cost   $17.58
+    max cost   $17.58; the limits allow 2h at $5.79/h in all
     ");
 }
 

@@ -106,3 +106,10 @@ fn kueue_gets_the_labels_of_a_pod_group() {
     );
     user.assert_nothing_is_left();
 }
+
+#[test]
+fn a_group_that_the_nodes_could_never_hold_is_refused() {
+    let user = User::new("nodes = 2", "true");
+    user.run("run --gpu A40:8").exited(125).said("hold only 1 of the job's 2 pods");
+    user.assert_nothing_is_left();
+}

@@ -34,6 +34,8 @@ pub struct Needs {
     pub volume: Option<String>,
     /// How many pods must work together. Above 1, only offers with a [`Network`] are of use.
     pub pods: u32,
+    /// How many of those have these needs. A launcher's own pod has others.
+    pub alike: u32,
     /// The limits of the whole run or sweep. No pod's timer is ever
     /// [postponed](crate::Provider::postpone) beyond what they allow.
     pub limits: Limits,
@@ -63,6 +65,7 @@ impl From<&JobSpec> for Needs {
             data_centers: spec.data_centers.clone(),
             volume: spec.volume.clone(),
             pods: spec.pods(),
+            alike: spec.nodes,
             limits: spec.limits(),
             settings: spec.providers.get(&spec.provider).cloned().unwrap_or_default(),
         }

@@ -25,7 +25,8 @@ impl Engine {
         }
         let mut launchers = Vec::new();
         if let Some(gpu) = spec.launcher_gpu.clone() {
-            let needs = Needs { gpu: vec![gpu], cpus: None, memory: None, ..needs.clone() };
+            let needs =
+                Needs { gpu: vec![gpu], cpus: None, memory: None, alike: 1, ..needs.clone() };
             launchers = self.for_rent(&spec.provider, &needs).await?.offers(&needs)?;
         }
         let choose = |worker: Offer| {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use secrecy::SecretString;
 
@@ -45,6 +46,12 @@ impl Plan {
     /// What a launcher with a pod of its own gets beside the first of the offers.
     pub fn launcher(&self) -> Option<&Offer> {
         self.choices.first()?.launcher.as_ref()
+    }
+
+    /// What the pods of the first choice cost together, and how long the limits let them live.
+    pub fn outlook(&self) -> (Rate, Option<Duration>) {
+        let price = self.choices.first().map_or(Rate::FREE, |choice| choice.price(self.spec.nodes));
+        (price, self.spec.limits().life(price).map(|(life, _)| life))
     }
 
     /// The size of the project.

@@ -8,6 +8,9 @@ use crate::contract::{Offer, Waiting};
 use crate::report::{PodFate, PodSummary, RunPhase};
 use crate::units::Rate;
 
+/// Why a pod is waited for that has an address. The first tries at it fail as a matter of course.
+pub(super) const CONNECTING: &str = "Connecting";
+
 impl Pod {
     pub(super) fn summary(&self, state: PodFate) -> PodSummary {
         PodSummary {
@@ -81,7 +84,7 @@ impl Lifecycle {
             Phase::Holding(pod) if self.run_phase() == RunPhase::Booting => match &pod.held_up {
                 Some(stated) => return Some(stated.clone()),
                 None if pod.is_unplaced => ("Unplaced", None),
-                None if pod.endpoint.is_some() => ("Connecting", pod.waiting.clone()),
+                None if pod.endpoint.is_some() => (CONNECTING, pod.waiting.clone()),
                 None => ("Starting", pod.waiting.clone()),
             },
             _ => return None,

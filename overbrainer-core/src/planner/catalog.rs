@@ -167,7 +167,7 @@ impl Catalog {
                 Ok(_) => Some(format!("{model}..")),
                 Err(_) => closest(&model, names).map(String::from),
             };
-            Misfit::UnknownGpu { name: choice.to_string(), meant }
+            Misfit::UnknownGpu { name: model, meant }
         });
         Matches { model, enough, unknown }
     }

@@ -10,7 +10,7 @@ pub enum Misfit {
     /// A GPU's name matches nothing that the provider sells.
     #[error("no GPU on offer is called `{name}`{}", .meant.as_ref().map(|m| format!("; did you mean `{m}`?")).unwrap_or_default())]
     UnknownGpu {
-        /// The name, with its count.
+        /// The name.
         name: String,
         /// The most similar name on offer.
         meant: Option<String>,

@@ -48,8 +48,10 @@ pub struct RoleCounts {
     pub active: u32,
     /// Those whose part succeeded. For the workers of a launcher, that is when the launcher's did.
     pub succeeded: u32,
-    /// Those whose part ended in any other way, or whose pod was lost.
+    /// Those whose part failed or was wound down, or whose pod was lost.
     pub failed: u32,
+    /// Those that were stopped because another node failed.
+    pub stopped: u32,
 }
 
 /// The pods of a run that is starting, against those that it needs.

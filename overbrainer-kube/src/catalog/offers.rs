@@ -10,7 +10,7 @@ use super::amounts::{Amounts, units};
 use super::node::{Traits, ZONE};
 use super::{Disk, Order, Survey};
 use crate::cluster::Place;
-use crate::objects::Node;
+use crate::objects::{Node, Pod};
 use crate::settings::Settings;
 
 const GPU_IMAGE: &str = "pytorch/pytorch:2.8.0-cuda12.8-cudnn9-runtime";
@@ -44,7 +44,17 @@ impl Shop<'_> {
     pub fn offers(&self, survey: Option<&Survey>) -> Result<Vec<Offer>, ProviderError> {
         let counts = BTreeSet::from_iter(self.needs.gpu.iter().map(GpuSpec::count));
         let seen = |count| survey.map(|survey| self.on_nodes(survey, count)).unwrap_or_default();
-        let mut offers = Vec::from_iter(counts.into_iter().flat_map(seen));
+        let seen = Vec::from_iter(counts.into_iter().flat_map(seen));
+        let most = seen.iter().map(|(_, holds)| *holds).max();
+        let pods = self.needs.alike.max(1) as usize;
+        if let Some(most) = most.filter(|most| *most < pods && !self.settings.autoscale) {
+            return Err(ProviderError::NoCapacity(self.place.sentence(&format!(
+                "insufficient resources: even when idle, its nodes of one type and zone hold only \
+                 {most} of the job's {pods} pods; set `autoscale` if it adds nodes on demand"
+            ))));
+        }
+        let may_fit = |(_, holds): &(Offer, usize)| *holds >= pods || self.settings.autoscale;
+        let mut offers = Vec::from_iter(seen.into_iter().filter(may_fit).map(|(offer, _)| offer));
         if survey.is_none() || self.settings.autoscale {
             offers.extend(self.needs.gpu.iter().filter_map(|choice| self.unseen(choice)));
             if offers.is_empty() {
@@ -57,9 +67,10 @@ impl Shop<'_> {
         Ok(offers)
     }
 
-    /// An offer with `count` GPUs for each type of node that is large enough.
-    fn on_nodes(&self, survey: &Survey, count: u32) -> Vec<Offer> {
-        let Needs { cpus, memory, pods, .. } = *self.needs;
+    /// An offer with `count` GPUs for each type of node that is large enough, and how many of the
+    /// job's pods its nodes could hold if nothing else ran there.
+    fn on_nodes(&self, survey: &Survey, count: u32) -> Vec<(Offer, usize)> {
+        let Needs { cpus, memory, alike: pods, .. } = *self.needs;
         let wanted = Amounts {
             millicores: u64::from(cpus.unwrap_or(0)) * 1000,
             bytes: memory.unwrap_or_default().bytes(),
@@ -77,15 +88,17 @@ impl Shop<'_> {
             .into_iter()
             .for_each(|node| kinds.entry(self.kind(node, count)).or_default().push(node));
 
-        let room = |node: &&Node| {
+        let room = |node: &Node, others: &[Pod]| {
             let has = Amounts::of(&node.status.allocatable);
-            let held = survey.pods_on(node).unwrap_or_default().iter().map(Amounts::held_by).sum();
+            let held = others.iter().map(Amounts::held_by).sum();
             let loads = std::iter::successors(Some(wanted + held), |load| Some(*load + wanted));
             loads.take(pods.max(1) as usize).take_while(|load| has.covers(*load)).count()
         };
         let offer = |(kind, nodes): (Kind, Vec<&Node>)| {
             let gpus = nodes[0].gpus().filter(|_| count > 0).map(|(_, it)| Gpus { count, ..it });
-            self.offer(kind, gpus, nodes.iter().map(room).sum::<usize>() >= pods.max(1) as usize)
+            let now = nodes.iter().map(|node| room(node, survey.pods_on(node).unwrap_or_default()));
+            let offer = self.offer(kind, gpus, now.sum::<usize>() >= pods.max(1) as usize);
+            (offer, nodes.iter().map(|node| room(node, &[])).sum())
         };
         kinds.into_iter().map(offer).collect()
     }

@@ -76,7 +76,7 @@ impl Hosts {
             )));
         } else if wants_gpus && absent.is_empty() && faults.len() == seen.len() {
             return Err(ProviderError::Refused(format!(
-                "no host has a GPU for this job: {}. A job that needs none can set `gpu = \"none\"`",
+                "no host has a GPU for this job: {}. A job that needs none can set `gpu = \"none\"`, or `--gpu none`",
                 faults.join("; ")
             )));
         } else if needs.pods > 1 {

@@ -209,11 +209,11 @@ impl World {
         let launch = launches.last().filter(is_last);
         for (role, counts) in &status.roles {
             let all = if *role == Role::Worker { spec.nodes } else { 1 };
-            let ended = counts.succeeded + counts.failed;
+            let ended = counts.succeeded + counts.failed + counts.stopped;
             if counts.active > 0
                 || ended > all
                 || (launch.is_some() && ended < all)
-                || (succeeded && !spec.launcher && counts.failed > 0)
+                || (succeeded && !spec.launcher && counts.succeeded < ended)
             {
                 return Some(format!("the roles end as {:?}", status.roles));
             }

@@ -83,8 +83,8 @@ fn working_pod(pod: &FleetPod) -> String {
         format!("group: {}", or_dash(pod.group.as_ref())),
         format!("jobs: {}", job_names(&pod.jobs)),
     ];
-    let lines = lines.iter().map(String::as_str).chain(resources.lines());
-    Vec::from_iter(lines.map(printable)).join("\n  ")
+    Vec::from_iter(lines.iter().map(printable).chain(resources.lines().map(String::from)))
+        .join("\n  ")
 }
 
 fn unplaced_pod(pod: &FleetPod) -> String {

@@ -10,6 +10,7 @@ use crate::ids::PodName;
 use crate::lifecycle::pod::Stage;
 use crate::lifecycle::policy::Limits;
 use crate::lifecycle::renting::MOST_FAILED_PODS;
+use crate::lifecycle::summary::CONNECTING;
 use crate::lifecycle::{Input, Lifecycle, Mode, Phase, Terms};
 use crate::remote::workload::Seat;
 use crate::report::{DeleteReason, Event, Failure, Muster, PodStatus, Setback, WaitingNode};
@@ -269,8 +270,8 @@ impl Crew {
         Ok(())
     }
 
-    /// Messages change all the time, so only counts make news, and the reasons that come with a
-    /// message. Of a pod that is alone, the news is only that it has found no room.
+    /// Messages change all the time, so only counts make news, and the provider's reasons that come
+    /// with a message. Of a pod that is alone, the news is only that it has found no room.
     fn publish_muster(&mut self) {
         let (present, expected) = (self.present(), self.book.formation.count());
         let waiting = Vec::from_iter(present.iter().filter_map(|member| {
@@ -281,7 +282,10 @@ impl Crew {
         let muster =
             Muster { expected, running, pending: expected - running - failed, failed, waiting };
         let gist = |muster: &Muster| {
-            let explained = muster.waiting.iter().filter(|node| !node.why.message.is_empty());
+            let explained = muster
+                .waiting
+                .iter()
+                .filter(|node| !node.why.message.is_empty() && node.why.reason != CONNECTING);
             let reasons = explained.map(|node| (node.node, node.why.reason.clone()));
             (muster.running, muster.pending, Vec::from_iter(reasons))
         };

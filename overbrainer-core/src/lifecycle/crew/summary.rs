@@ -117,7 +117,7 @@ impl Crew {
         let mut roles = BTreeMap::from_iter(all.map(|role| (role, RoleCounts::default())));
         for member in self.present() {
             let outcome = match member.outcome() {
-                Some(Outcome::Stopped) if formation.launcher().is_some() => launcher,
+                Some(Outcome::Stopped) if launcher == Some(Outcome::Succeeded) => launcher,
                 // Given back only because of another node.
                 Some(Outcome::Cancelled) if member.job.is_none() && member.setbacks.is_empty() => {
                     continue;
@@ -129,6 +129,7 @@ impl Crew {
                 match outcome {
                     None => counts.active += u32::from(member.pod().is_some()),
                     Some(Outcome::Succeeded) => counts.succeeded += 1,
+                    Some(Outcome::Stopped) => counts.stopped += 1,
                     Some(_) => counts.failed += 1,
                 }
             }

@@ -245,7 +245,8 @@ fn the_rank_that_failed_first_counts_whichever_is_heard_of_first() {
     rig.tell(&[2], News::EndedAt(Duration::from_secs(60))).end(&[2], 7, EndCause::Exited);
     let status = rig.end(&[1], 143, EndCause::Peer).collect(&[0, 1, 2]).status();
     assert_eq!((status.job.unwrap().exit_code, status.failed_node), (Some(7), Some(2)));
-    assert_eq!((status.roles[&Role::Worker].failed, status.results.unwrap().files), (3, 3));
+    let workers = status.roles[&Role::Worker];
+    assert_eq!((workers.failed, workers.stopped, status.results.unwrap().files), (2, 1, 3));
 }
 
 #[test]

@@ -28,7 +28,7 @@ fn nodes() -> Vec<Node> {
 /// Each offer as its id, its GPUs' resource, its zones, and whether it has room.
 fn offers(job: &str, pods: u32) -> Vec<String> {
     let mut needs = Needs::from(&job.parse::<JobSpec>().unwrap());
-    needs.pods = pods;
+    (needs.pods, needs.alike) = (pods, pods);
     let (cluster, namespace, context, files) = Default::default();
     let (place, settings) = (&Place { cluster, namespace, context, files }, &Settings::default());
     let shop = Shop { place, settings, needs: &needs, disk: Disk::Node(None) };
@@ -60,9 +60,8 @@ fn another_vendors_gpus_need_the_users_own_image() {
 
 #[test]
 fn pods_that_work_together_get_one_zone_that_has_room_for_all() {
-    let [east, west] = [r#"["east"] false"#, r#"["west"] true"#]
-        .map(|rest| format!("2x nvidia-a100-80gb nvidia.com/gpu {rest}"));
-    assert_eq!(offers("gpu = 'A100:2'", 2), [east, west.clone()]);
-    assert_eq!(offers("gpu = 'A100:2'\ndata_centers = ['WEST']", 1), [west.as_str()]);
+    let west = r#"2x nvidia-a100-80gb nvidia.com/gpu ["west"] true"#;
+    assert_eq!(offers("gpu = 'A100:2'", 2), [west]);
+    assert_eq!(offers("gpu = 'A100:2'\ndata_centers = ['WEST']", 1), [west]);
     assert_eq!(offers("gpu = 'A100:2'\nmin_cuda = '12.8'", 2), [west]);
 }
