@@ -169,12 +169,7 @@ impl Engine {
 
     /// Every open run and the `recent` newest, newest first.
     pub fn runs(&self, recent: usize) -> Result<Vec<RunStatus>, Error> {
-        Ok(self
-            .store
-            .list(recent)?
-            .iter()
-            .map(|(heading, state)| self.summarise(heading, state))
-            .collect())
+        Ok(self.store.list(recent, |heading, state| self.summarise(&heading, &state))?)
     }
 
     /// Whether some process is driving that run or sweep.

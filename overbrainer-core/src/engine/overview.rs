@@ -178,7 +178,7 @@ impl Engine {
     fn entries(&self) -> Result<Vec<Entry>, Error> {
         let (now, sweeps) = (self.clock.now(), self.store.sweep_names()?);
         let mut entries = Vec::new();
-        for (run, state) in self.store.list(usize::MAX)?.iter().rev() {
+        for (run, state) in self.store.list(usize::MAX, |run, state| (run, state))?.iter().rev() {
             entries.extend(state.charges(now).map(|charge| Entry {
                 provider: run.provider.clone(),
                 group: group(run, &sweeps),

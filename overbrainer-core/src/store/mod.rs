@@ -187,13 +187,15 @@ impl Store {
         Ok(records.into_iter().next())
     }
 
-    /// Every open run and the `recent` newest, newest first.
-    pub fn list(&self, recent: usize) -> Stored<Vec<(Heading, Crew)>> {
+    /// The `gist` of every open run and of the `recent` newest, newest first. That must not use
+    /// the store.
+    pub fn list<T>(&self, recent: usize, gist: impl Fn(Heading, Crew) -> T) -> Stored<Vec<T>> {
         let sql = format!(
             "SELECT {SUMMARY} FROM runs WHERE seq IN (SELECT seq FROM runs WHERE open
              UNION SELECT seq FROM (SELECT seq FROM runs ORDER BY seq DESC LIMIT ?)) ORDER BY seq DESC"
         );
-        self.rows(&sql, [i64::try_from(recent).unwrap_or(i64::MAX)], summary)
+        let read = |row: &Row| summary(row).map(|(heading, state)| gist(heading, state));
+        self.rows(&sql, [i64::try_from(recent).unwrap_or(i64::MAX)], read)
     }
 
     /// The runs and sweeps that `text` can mean: the one with that id; else the open ones of that name, or
@@ -384,6 +386,6 @@ mod tests {
                 scope.spawn(move || add(&Store::open(home).unwrap(), &format!("run{n}"), "x"));
             }
         });
-        assert_eq!(Store::open(home.path()).unwrap().list(0).unwrap().len(), 8);
+        assert_eq!(Store::open(home.path()).unwrap().list(0, |_, _| ()).unwrap().len(), 8);
     }
 }

@@ -98,8 +98,8 @@ impl Crew {
         crew
     }
 
-    fn from_parts(first: Lifecycle, book: Book, mut members: Vec<Lifecycle>) -> Self {
-        members.insert(0, first);
+    fn from_parts(first: Lifecycle, book: Book, others: Vec<Lifecycle>) -> Self {
+        let members = std::iter::once(first).chain(others).collect();
         Self { members, book, drive: Drive::default(), events: Vec::new() }
     }
 

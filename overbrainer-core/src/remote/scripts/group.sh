@@ -65,7 +65,7 @@ END
 group_watch() {
   ob_now
   until=$((now + group_arrival)) pause=$((group_patience / 24000 + 1))
-  while :; do
+  while sleep "$pause"; do
     watched=
     for peer in ${group_ranks#*" $group_rank "} ${group_ranks%" $group_rank "*}; do
       [ -n "$watched" ] || [ -e "$OB_MESH/ended.$peer" ] || watched=$peer
@@ -77,7 +77,6 @@ group_watch() {
     elif group_gives_up "$watched" "$until" && [ ! -e "$OB_MESH/ended.$watched" ]; then
       return 0
     fi
-    sleep "$pause"
   done
 }
 
@@ -131,7 +130,8 @@ group_gather() {
       group_find "$peer"
       until group_call "$peer" ready "$group_rank" "$(group_interface "$host")" 2>"$OB_MESH/said.$peer"; do
         ! group_gives_up "$peer" "$until" || exit 0
-        sleep 0.2
+        # The peer's server is most likely starting at this very moment.
+        if [ "$now" -lt $((until - group_arrival + 1000)) ]; then sleep 0.02; else sleep 0.2; fi
       done
     ) &
   done
