@@ -32,6 +32,11 @@ fn conditions(status: &Value) -> Vec<String> {
     conditions.map(|condition| line(condition).replace('"', "")).collect()
 }
 
+/// The counter of each error code that some run has had.
+fn failed_runs(world: &World) -> Value {
+    json!(overbrainer_core::Engine::open_at(&world.home).unwrap().counters().unwrap().failed_runs)
+}
+
 fn assert_sums(world: &World, nodes: u32) {
     let files = Vec::from_iter((0..nodes).map(|rank| format!("node-{rank}/sum-{rank}.txt")));
     assert_eq!(world.results(), files);
@@ -156,6 +161,9 @@ fn the_first_rank_to_fail_ends_the_group_with_its_exit_code() {
     let status = world.status();
     assert_eq!((&status["failed_node"], &status["restarts"]), (&json!(2), &json!(0)));
     assert_eq!(conditions(&status)[1..], ["running false job_failed", "failed true job_failed"]);
+    let text = world.run("status job").exited(0).stdout;
+    let text = Vec::from_iter(text.split_whitespace()).join(" ");
+    assert!(text.contains("Failed true job_failed") && text.contains("worker 0 0 1 2"), "{text}");
 }
 
 #[test]
@@ -180,6 +188,7 @@ fn one_pod_short_leaves_nothing_billing() {
     assert_eq!((world.cloud.all_pods().len(), world.results().len()), (2, 0));
     world.assert_no_pod();
     assert_eq!(conditions(&world.status())[1..], ["failed true insufficient_resources"]);
+    assert_eq!(failed_runs(&world), json!({"insufficient_resources": 1}));
 }
 
 #[test]
@@ -205,6 +214,7 @@ fn a_pod_that_never_gets_ready_fails_the_group_at_the_boot_timeout() {
     let waiting = muster["waiting"].as_array().unwrap().last().unwrap();
     assert!(waiting["message"].as_str().unwrap().contains("the pull hangs"), "{muster}");
     assert!(events.iter().all(|event| event["event"] != "job_started"));
+    assert_eq!(failed_runs(&world), json!({"pod_failed": 1}));
     world.assert_no_pod();
 }
 
