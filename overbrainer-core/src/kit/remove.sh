@@ -12,8 +12,8 @@ $real/
 "*) echo "something is mounted on $real" >&2 && false ;;
       *"
 $real/"*) ob_remove "$real"/* "$real"/.[!.]* "$real"/..?* && rmdir "$real" ;;
-      # A job can leave folders that are read-only.
-      *) rm -rf "$path" 2>/dev/null || { chmod -R u+rwx "$path"; rm -rf "$path"; } ;;
+      # A job can leave folders that are read-only. chmod would follow a link that it is given.
+      *) rm -rf "$path" 2>/dev/null || { [ -h "$path" ] || chmod -R u+rwx "$path"; rm -rf "$path"; } ;;
     esac || status=1
   done
   exit $status
